@@ -111,7 +111,8 @@ TK_API void tk_override(tk_config *config, const char *overrides);
 TK_API void tk_override_key(tk_config *config, const char *key, const char *value);
 
 /// Builds the run that a config describes; tk_trainer_state has its model. The config's "seed",
-/// "threads" and "memory_limit", if given, are applied to the context.
+/// "threads" and "memory_limit", if given, are applied to the context. A limit that the context
+/// has already is only ever lowered.
 TK_API tk_trainer *tk_build_trainer(const tk_registry *registry, tk_config *config);
 
 /// Whether the last use of the config failed because of an override, and not of its file.

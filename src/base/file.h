@@ -41,6 +41,12 @@ TK__PRIVATE bool tk__find_file(tk_context *tk, const char *path, tk__file_facts 
            (tk__is_system_trouble(errno) && tk__file_error(tk, "look for", path));
 }
 
+// False for a pipe, a device or a folder, and after an error if the system cannot tell.
+TK__PRIVATE bool tk__is_plain_or_absent(tk_context *tk, const char *path) {
+    tk__file_facts facts;
+    return tk__find_file(tk, path, &facts) ? facts.is_regular : !tk_failed(tk);
+}
+
 // Opens a file that need not exist, for reading. Finish with tk__close_optional.
 TK__PRIVATE FILE *tk__open_optional(tk_context *tk, const char *path) {
     errno = 0;
@@ -132,12 +138,6 @@ TK__PRIVATE int tk__make_parent_folders(char *path) {
     return refusal;
 }
 
-// A pipe or a device must be written to, never replaced.
-TK__PRIVATE bool tk__is_replaceable(const char *path) {
-    tk__file_facts facts;
-    return !tk__inspect(path, &facts) || facts.is_regular;
-}
-
 // A private file stays private when it is replaced. Some file systems have no permissions to set.
 TK__PRIVATE void tk__copy_permissions(tk_context *tk, const char *from, const char *to) {
     tk__file_facts facts;
@@ -179,10 +179,10 @@ TK__PRIVATE bool tk__output_open(tk_context *tk, const char *path, tk__output *o
     if (!tk__check_given(tk, path && path[0], "the path"))
         return false;
     output->path = path;
-    tk__file_facts facts;
-    if (!tk__find_file(tk, path, &facts) || facts.is_regular)
+    bool is_plain = tk__is_plain_or_absent(tk, path);
+    if (is_plain || tk_failed(tk))
         return !tk_failed(tk) && tk__open_temporary(tk, output);
-    output->file = tk__fopen(path, "wb");
+    output->file = tk__fopen(path, "wb"); // a pipe or a device is written to, never replaced
     return output->file || tk__file_error(tk, "write", path);
 }
 

@@ -40,6 +40,7 @@ typedef struct tk__allowance {
     int64_t tensors;
     double values;
     bool leaves_weights_unset; // matrices and filters get no random values, since others follow
+    bool only_counts;          // tensors get no values at all: see config/sizing.h
     const char *excess;        // what it means to pass the limit; default: outgrowing the file
 } tk__allowance;
 

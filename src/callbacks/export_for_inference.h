@@ -54,7 +54,7 @@ TK__PRIVATE void tk__fetch_export_sample(tk__exporter *self, const tk_state *sta
 TK__PRIVATE void tk__try_creating(tk_context *tk, const char *path) {
     tk__output output = TK__ZERO;
     output.path = path;
-    if (!tk_failed(tk) && tk__is_replaceable(path) && tk__open_temporary(tk, &output)) {
+    if (!tk_failed(tk) && tk__is_plain_or_absent(tk, path) && tk__open_temporary(tk, &output)) {
         tk__fclose(output.file);
         tk__remove(output.temporary);
     }

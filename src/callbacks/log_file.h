@@ -67,9 +67,11 @@ TK__PRIVATE bool tk__read_log_line(tk_context *tk, FILE *file, bool is_csv, tk__
 }
 
 TK__PRIVATE bool tk__is_log_in_the_way(tk_context *tk, const tk__log_file *log) {
-    FILE *file = tk__is_replaceable(log->path) ? tk__open_optional(tk, log->path) : NULL;
+    if (!tk__is_plain_or_absent(tk, log->path))
+        return false;
+    FILE *file = tk__open_optional(tk, log->path);
     if (!file)
-        return errno == EACCES && tk__is_replaceable(log->path);
+        return errno == EACCES;
     bool has_contents = tk__getc(file) != EOF;
     tk__close_optional(tk, file, log->path);
     return has_contents;
@@ -96,9 +98,9 @@ TK__PRIVATE void tk__append_to_log_from(tk_context *tk, tk__log_file *log, FILE 
 TK__PRIVATE bool tk__rewrite_log(tk_context *tk, tk__log_file *log) {
     if (!log->file)
         tk__remove_leftovers(tk, log->path);
+    bool is_regular = tk__is_plain_or_absent(tk, log->path);
     if (tk_failed(tk))
         return false;
-    bool is_regular = tk__is_replaceable(log->path);
     bool keeps = log->is_ours && is_regular;
     FILE *old = keeps ? tk__fopen(log->path, "rb") : NULL;
     if (keeps && !old && errno != ENOENT)

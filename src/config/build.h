@@ -2,6 +2,7 @@
 #pragma once
 
 #include "config/registry.h"
+#include "config/sizing.h"
 
 // An object that was built for another. The builder uses it until the end, since a constructor that
 // fails may have freed what it took over.
@@ -15,6 +16,7 @@ typedef struct tk__builder {
     const tk_registry *registry;
     bool only_checks; // so that a wrong key shows before a large dataset is read
     bool is_in_users_type;
+    tk__sizing *sizing; // of the model that is being sized or built
     tk__built_part *parts;
     int part_count;
 } tk__builder;
@@ -82,14 +84,26 @@ TK__PRIVATE const tk__registered *tk__find_type(tk__builder *builder, const tk__
     return item;
 }
 
-// `extra` takes further keys, which are not the type's own.
-TK__PRIVATE void *tk__build_object(tk__builder *builder, const tk__setting *setting,
-                                   const char *kind, tk__form extra) {
+TK__PRIVATE bool tk__is_module_type(const tk__registered *item) {
+    return tk__has_kind(item, "model") || tk__has_kind(item, "layer");
+}
+
+// A user's constructor may read its weights. A container's parts are sized one by one.
+TK__PRIVATE bool tk__can_be_sized(const tk__registered *item) {
+    for (const tk_field *field = item->entry.fields; field && field->name; field++) {
+        if (field->type == TK_FIELD_OBJECT)
+            return false;
+    }
+    return item->is_built_in && tk__is_module_type(item);
+}
+
+TK__PRIVATE void *tk__construct(tk__builder *builder, const tk__setting *setting,
+                                const tk__setting *type, const tk__registered *item,
+                                tk__form extra) {
     tk__config_reader *reader = &builder->reader;
     tk_context *tk = reader->tk;
-    const tk__setting *type = tk__type_setting(reader, setting);
-    const tk__registered *item = type ? tk__find_type(builder, type, kind) : NULL;
-    void *desc = item ? tk__allocate_zeroed(tk, 1, item->entry.desc_size) : NULL;
+    bool sizes = builder->only_checks && builder->sizing && tk__can_be_sized(item);
+    void *desc = tk__allocate_zeroed(tk, 1, item->entry.desc_size);
     if (!desc)
         return NULL;
     tk_registration entry = item->entry; // a constructor may register more
@@ -101,7 +115,7 @@ TK__PRIVATE void *tk__build_object(tk__builder *builder, const tk__setting *sett
     tk__form forms[3] = {{entry.fields, desc}, extra, {tk__type_field, (void *)&name}};
     void *object = NULL;
     if ((type == setting || tk__read_forms(reader, setting, forms, TK__COUNT_OF(forms))) &&
-        !builder->only_checks) {
+        (sizes || !builder->only_checks)) {
         object = entry.create(tk, desc, entry.user);
         if (!object)
             tk_fail(tk, "its constructor returned NULL");
@@ -110,7 +124,36 @@ TK__PRIVATE void *tk__build_object(tk__builder *builder, const tk__setting *sett
     reader->owner = outer_owner;
     builder->is_in_users_type = was_in_users_type;
     tk__free(tk, desc);
-    return object;
+    if (sizes)
+        tk__add_to_sizing(builder->sizing, (tk_module *)object);
+    return sizes ? NULL : object;
+}
+
+// `extra` takes further keys, which are not the type's own. A new model is sized first, as a whole.
+TK__PRIVATE void *tk__build_object(tk__builder *builder, const tk__setting *setting,
+                                   const char *kind, tk__form extra) {
+    tk__config_reader *reader = &builder->reader;
+    tk_context *tk = reader->tk;
+    const tk__setting *type = tk__type_setting(reader, setting);
+    const tk__registered *item = type ? tk__find_type(builder, type, kind) : NULL;
+    if (!item)
+        return NULL;
+    if (builder->only_checks || builder->sizing || tk->allowance || !tk__is_module_type(item))
+        return tk__construct(builder, setting, type, item, extra);
+    tk__sizing sizing;
+    tk__begin_sizing(tk, &sizing);
+    builder->sizing = &sizing;
+    builder->only_checks = true;
+    tk__construct(builder, setting, type, item, extra);
+    builder->only_checks = false;
+    bool is_sound = !tk_failed(tk);
+    void *model = NULL;
+    if (tk__end_sizing(tk, &sizing))
+        model = tk__construct(builder, setting, type, item, extra);
+    else if (is_sound)
+        tk__check_built(reader, setting);
+    builder->sizing = NULL;
+    return model;
 }
 
 TK__PRIVATE void *tk__hold_part(tk__builder *builder, void *object) {

@@ -60,7 +60,8 @@ TK__PRIVATE void tk__configure_context(tk_context *tk, const tk__run_plan *plan)
         memset(&tk->random, 0, sizeof tk->random);
         tk->random.seed = (uint64_t)plan->training.seed;
     }
-    if (plan->run.memory_limit >= 0) {
+    uint64_t limit = tk->heap->limit; // a config may only lower it
+    if (plan->run.memory_limit > 0 && (limit == 0 || (uint64_t)plan->run.memory_limit < limit)) {
         tk__take_guard(&tk->heap->lock);
         tk->heap->limit = (size_t)tk__min(plan->run.memory_limit, (int64_t)(SIZE_MAX / 2));
         tk__drop_guard(&tk->heap->lock);

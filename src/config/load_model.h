@@ -57,7 +57,7 @@ TK__PRIVATE bool tk__check_model_format(tk_context *tk, const tk__input *input,
 TK__PRIVATE bool tk__read_model_config(tk_context *tk, const char *path, tk__model_files *files) {
     tk__input *input = &files->config;
     tk_source source = {path, NULL, 0};
-    if (!tk__check(tk, tk__could_be_model_config(path), TK_ERR_FORMAT,
+    if (!tk__check(tk, tk__could_be_model_config(tk, path), TK_ERR_FORMAT,
                    "\"%s\" is not a plain file of at most 4 MiB", path) ||
         !tk__input_open(tk, source, input) || !tk__decode_config(tk, input) ||
         !tk__json_parse(tk, input, 0, input->size, &files->document) ||
@@ -181,8 +181,8 @@ TK__PRIVATE tk_module *tk__load_model(const tk_registry *registry, const char *f
     tk_source weights = {weights_path, NULL, 0};
     tk_module *model = NULL;
     if (!tk_failed(tk) && tk__read_model_config(tk, config_path, &files) &&
-        tk__check(tk, tk__is_replaceable(weights_path), TK_ERR_FORMAT, "\"%s\" is not a plain file",
-                  weights_path) &&
+        tk__check(tk, tk__is_plain_or_absent(tk, weights_path), TK_ERR_FORMAT,
+                  "\"%s\" is not a plain file", weights_path) &&
         tk__input_open(tk, weights, &files.weights) &&
         tk__read_safetensors(tk, &files.weights, &files.stored))
         model = tk__build_architecture(registry, &files);

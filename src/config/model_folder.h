@@ -20,8 +20,8 @@ TK__PRIVATE bool tk__within_saved_limits(int64_t names, double stored_values, do
 }
 
 // Whether the file is missing, or a plain one that is small enough to be read as a model's config.
-TK__PRIVATE bool tk__could_be_model_config(const char *path) {
-    if (!tk__is_replaceable(path))
+TK__PRIVATE bool tk__could_be_model_config(tk_context *tk, const char *path) {
+    if (!tk__is_plain_or_absent(tk, path))
         return false;
     FILE *file = tk__fopen(path, "rb");
     size_t size = file ? tk__expected_size(file) : 0;

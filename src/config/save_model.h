@@ -68,7 +68,7 @@ typedef enum tk__older_config {
 // A model's config, ours or Hugging Face's, belongs to the weights that are being replaced.
 TK__PRIVATE tk__older_config tk__judge_older_config(tk_context *tk, const char *path,
                                                     const tk__bytes *json) {
-    if (!tk__could_be_model_config(path))
+    if (!tk__could_be_model_config(tk, path))
         return TK__CONFIG_FOREIGN;
     tk__bytes older = TK__ZERO;
     tk__older_config verdict = TK__CONFIG_STALE;

@@ -78,7 +78,8 @@ TK__PRIVATE tk_table *tk__read_table(tk_context *tk, const tk_table_desc *desc, 
     // A pipe cannot be read twice, so it is held in memory.
     tk_source source = desc->source;
     tk__input piped = TK__ZERO;
-    if (source.path && !tk__is_replaceable(source.path) && tk__input_open(tk, source, &piped)) {
+    if (source.path && !tk__is_plain_or_absent(tk, source.path) && !tk_failed(tk) &&
+        tk__input_open(tk, source, &piped)) {
         tk_source held = {NULL, piped.data, piped.size};
         source = held;
     }

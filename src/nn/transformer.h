@@ -26,7 +26,7 @@ TK_API tk_module *tk_embedding_layer(tk_context *tk, const tk_embedding_layer_de
     tk__tensor *weight = tk__random_tensor(tk, TK__STREAM_WEIGHTS, tk__random_normal,
                                            TK_SHAPE(options.count, options.width), 0,
                                            (float)tk__double_or(options.deviation, 1));
-    if (weight && op.padding_id.set)
+    if (weight && op.padding_id.set && !tk__only_counts(tk))
         memset(tk__values(weight) + (int64_t)op.padding_id.value * options.width, 0,
                (size_t)options.width * sizeof(float));
     tk__attach_weight(layer, "weight", weight, true);

@@ -8,7 +8,7 @@ TK__PRIVATE tk__tensor *tk__from_array(tk_context *tk, tk_dtype dtype, const voi
                                        tk_shape shape) {
     tk__tensor *x = tk__new_tensor(tk, dtype, shape, TK__ROW_MAJOR);
     if (x && tk__numel(x) > 0 && tk__check_given(tk, values != NULL, "the array of values"))
-        memcpy(x->data, values, (size_t)tk__numel(x) * sizeof(float));
+        memcpy(x->data, values, (size_t)tk__values_to_fill(tk, &shape) * sizeof(float));
     return x;
 }
 
@@ -27,7 +27,7 @@ TK_API tk_tensor tk_from_ints(tk_context *tk, const int32_t *values, tk_shape sh
 TK__PRIVATE tk__tensor *tk__full(tk_context *tk, tk_shape shape, float value) {
     tk__tensor *x = tk__new_tensor(tk, TK_DTYPE_F32, shape, TK__ROW_MAJOR);
     float *values = tk__values(x);
-    for (int64_t left = x ? tk__numel(x) : 0; left > 0; left--)
+    for (int64_t left = x ? tk__values_to_fill(tk, &shape) : 0; left > 0; left--)
         *values++ = value;
     return x;
 }
@@ -44,7 +44,7 @@ TK__PRIVATE tk__tensor *tk__random_tensor(tk_context *tk, tk__stream stream,
     tk__tensor *x = tk__new_tensor(tk, TK_DTYPE_F32, shape, TK__ROW_MAJOR);
     bool stays_unset = x && tk->allowance && tk->allowance->leaves_weights_unset &&
                        shape.rank >= 2 && stream == TK__STREAM_WEIGHTS;
-    if (x && !stays_unset)
+    if (x && !stays_unset && !tk__only_counts(tk))
         tk__random_kernel(tk, stream, draw, tk__values(x), tk__numel(x), offset, scale);
     return x;
 }

@@ -216,13 +216,22 @@ TK__PRIVATE bool tk__spend_allowance(tk_context *tk, const tk_shape *shape) {
                      tk__text_or(tk->allowance->excess, "is far larger than its saved weights"));
 }
 
+TK__PRIVATE bool tk__only_counts(const tk_context *tk) {
+    return tk->allowance && tk->allowance->only_counts;
+}
+
+// How many values are in the block of a tensor that is made now.
+TK__PRIVATE int64_t tk__values_to_fill(const tk_context *tk, const tk_shape *shape) {
+    return tk__only_counts(tk) ? 0 : tk__count(shape);
+}
+
 // Its values are uninitialised. Both types take four bytes.
 TK__PRIVATE tk__tensor *tk__new_tensor(tk_context *tk, tk_dtype dtype, tk_shape shape,
                                        tk__layout layout) {
     if (tk_failed(tk) || !tk__check_shape(tk, &shape) ||
         (tk->allowance && !tk__spend_allowance(tk, &shape)))
         return NULL;
-    return tk__wrap(tk, tk__new_floats(tk, tk__count(&shape)), dtype, shape, layout);
+    return tk__wrap(tk, tk__new_floats(tk, tk__values_to_fill(tk, &shape)), dtype, shape, layout);
 }
 
 TK__PRIVATE tk__tensor *tk__new_like(tk_context *tk, const tk__tensor *x) {

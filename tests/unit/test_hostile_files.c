@@ -352,24 +352,101 @@ TEST(a_config_cannot_ask_for_more_than_its_weights_hold) {
     inflate_config(tk_gpt(tk, &(tk_gpt_desc){4, 4, 1, 2, 1, 0}), load_saved);
 }
 
-// Without weights nothing shows that a size is false, so the allocator has the last word.
-TEST(a_new_model_that_is_too_large_is_an_error) {
+#define NEW_FAMILY(name, overrides)                                                                \
+    "{'type': 'Pretrained', 'name': '" name "', 'from_scratch': true,"                             \
+    " 'config_overrides': '" overrides "'}"
+#define GPT2_XL NEW_FAMILY("gpt2", "n_layer=48,n_embd=1600,n_head=25")
+#define WIDE_LAYER "{'type': 'Linear', 'inputs': 30000, 'outputs': 30000}"
+
+// In most of these, each tensor alone is within the limit.
+TEST(a_new_model_that_is_too_large_is_refused_before_it_is_made) {
     static const char *const models[][2] = {
-        {"{'type': 'MLP', 'inputs': 20000, 'outputs': 20000}", "out of memory"},
+        {"{'type': 'MLP', 'inputs': 30000, 'hidden': [30000, 30000], 'outputs': 30000}"},
         {"{'type': 'MLP', 'inputs': 2147483647, 'outputs': 2147483647}", "2^40 elements"},
+        {"{'type': 'Sequential', 'layers': [" WIDE_LAYER "," WIDE_LAYER "," WIDE_LAYER "]}"},
+        {"{'type': 'Sequential', 'layers': [{'type': 'BatchNorm', 'channels': 1000000000}]}"},
+        {"{'type': 'ResNet', 'depth': 152, 'width': 2048, 'outputs': 2}"},
+        {"{'type': 'GPT', 'vocabulary': 9, 'positions': 9, 'layers': 999, 'width': 4096}"},
         {"{'type': 'GPT', 'vocabulary': 9, 'positions': 9, 'layers': 2147483647, 'width': 1}",
          "from 1 to 1000"},
-        {"{'type': 'Pretrained', 'name': 'bert', 'from_scratch': true,"
-         " 'config_overrides': 'vocab_size=100000000'}",
-         "limit of 2 billion"},
-        {"{'type': 'Pretrained', 'name': 'gpt2', 'from_scratch': true,"
-         " 'config_overrides': 'n_layer=1000,n_embd=12000'}",
-         "out of memory"}};
+        {NEW_FAMILY("bert", "vocab_size=100000000")},
+        {NEW_FAMILY("gpt2", "n_layer=1000,n_embd=12000")},
+        {NEW_FAMILY("gpt2", "n_layer=1000000000")},
+        {NEW_FAMILY("llama", "")},
+        {"{'type': 'Sequential', 'layers': [" GPT2_XL "," GPT2_XL "]}"},
+        {NEW_FAMILY("t5", "d_ff=1000000")},
+        {NEW_FAMILY("wav2vec2", "intermediate_size=1000000")}};
     for (int i = 0; i < COUNT_OF(models); i++) {
         capped heap;
         tk_build(tk_registry_create(start_capped(&heap)), "model", quoted(models[i][0]).text, NULL);
-        heap.has_passed_cap = heap.has_passed_cap && strcmp(models[i][1], "out of memory") != 0;
-        end_capped(&heap, models[i][0], models[i][1]);
+        CHECK(tk_memory(heap.tk).peak_reserved < 50000000);
+        end_capped(&heap, models[i][0], models[i][1] ? models[i][1] : "limit of 2 billion values");
+    }
+}
+
+static void build_small_run(tk_context *tk, const char *overrides) {
+    tk_config *config = tk_read_config(tk, (tk_source){.data = "{}", .size = 2});
+    tk_override(config, "model=SimpleModel,optimizer=SGD,duration=1ba,"
+                        "train.dataset=RandomClassificationDataset");
+    tk_override(config, overrides);
+    tk_build_trainer(tk_registry_create(tk), config);
+}
+
+TEST(a_run_cannot_claim_absurd_sizes) {
+    static const char *const claims[][2] = {
+        {"threads=1000000000", "1024"},
+        {"train.workers=1000000000", "at most 64"},
+        {"train.dataset.size=2000000000,train.balance_classes=true", "size is 2"},
+        {"train.dataset.shape=[30000 30000]", "values in a sample"},
+        {"memory_limit=9e8,model.hidden=100000000",
+         "1600000008 bytes, with"}}; // the first weight and bias would fit
+    for (int i = 0; i < COUNT_OF(claims); i++) {
+        capped heap;
+        build_small_run(start_capped(&heap), claims[i][0]);
+        CHECK(tk_memory(heap.tk).peak_reserved < 50000000);
+        end_capped(&heap, claims[i][0], claims[i][1]);
+    }
+}
+
+// Only memory stands in the way of GPT-2 XL, with its 1,557,611,200 parameters.
+TEST(a_new_model_is_compared_with_the_memory_limit) {
+    tk_context *own = tk_create(&(tk_context_desc){.threads = 1, .memory_limit = CAP});
+    tk_pretrained_desc desc = {TK_HEAD_CAUSAL_LM, .from_scratch = true,
+                               .config_overrides = "n_layer=48,n_embd=1600,n_head=25"};
+    CHECK(!tk_from_pretrained(own, "gpt2", &desc).model);
+    CHECK(strstr(tk_error(own), "the model's 6230444800 bytes"));
+    CHECK_ERROR(own, TK_ERR_MEMORY, "the memory limit of 1000000000");
+    CHECK(tk_memory(own).peak_reserved < 50000000);
+    tk_destroy(own);
+}
+
+TEST(sizing_a_model_changes_none_of_its_weights) {
+    tk_context *twins[2];
+    for (int i = 0; i < 2; i++)
+        twins[i] = tk_create(&(tk_context_desc){.threads = 1, .seed = 5});
+    const char *json = "{\"type\": \"MLP\", \"inputs\": 3, \"outputs\": 2}";
+    tk_module *sized = tk_build(tk_registry_create(twins[0]), "model", json, NULL);
+    tk_module *plain = tk_mlp(twins[1], &(tk_mlp_desc){3, .outputs = 2});
+    const float *ours = tk_floats(twins[0], tk_weight(sized, "0.weight"));
+    const float *theirs = tk_floats(twins[1], tk_weight(plain, "0.weight"));
+    for (int i = 0; i < 6; i++)
+        CHECK(ours && theirs && ours[i] == theirs[i]);
+    for (int i = 0; i < 2; i++)
+        tk_destroy(twins[i]);
+}
+
+TEST(a_config_can_only_lower_the_memory_limit) {
+    static const char *const limits[][2] = {{"memory_limit=0", "limit of 8000000"},
+                                            {"memory_limit=1e12", "limit of 8000000"},
+                                            {"memory_limit=4e6", "limit of 4000000"}};
+    for (int i = 0; i < COUNT_OF(limits); i++) {
+        tk_context *own = tk_create(
+            &(tk_context_desc){.threads = 1, .memory_limit = 8000000, .print = print_nothing});
+        build_small_run(own, limits[i][0]);
+        CHECK_THAT(!tk_failed(own), "%s", tk_error(own));
+        tk_full(own, TK_SHAPE(3000000), 0);
+        CHECK_ERROR(own, TK_ERR_MEMORY, limits[i][1]);
+        tk_destroy(own);
     }
 }
 

@@ -4,14 +4,13 @@
 #include "config/pretrained/load_tokenizer.h"
 #include "config/pretrained/load_weights.h"
 #include "config/pretrained/save.h"
+#include "config/sizing.h"
 
-#define TK__MOST_NEW_VALUES 2e9      // of a model from scratch
 #define TK__MOST_NEW_HEAD_VALUES 1e8 // beyond what a checkpoint accounts for
 
 // What the family may make. A tied weight is made for each of its names before it is tied.
 TK__PRIVATE tk__allowance tk__pretrained_allowance(const tk__shards *shards) {
-    tk__allowance allowance = {TK__MOST_SAVED_WEIGHTS, TK__MOST_NEW_VALUES, true,
-                               "passes the limit of 2 billion values or 10000 tensors"};
+    tk__allowance allowance = tk__new_model_allowance();
     if (shards) {
         allowance.tensors = 4 * shards->tensors + 1000;
         allowance.values = 4 * shards->values + TK__MOST_NEW_HEAD_VALUES;
@@ -21,15 +20,14 @@ TK__PRIVATE tk__allowance tk__pretrained_allowance(const tk__shards *shards) {
 }
 
 TK__PRIVATE tk_module *tk__build_family(tk_context *tk, const tk__pretrained_settings *settings,
-                                        const tk__shards *shards) {
+                                        tk__allowance *allowance) {
     tk__text type = tk__format("%.*s", TK_MAX_NAME - 1, tk__class_name(settings).text);
     tk_module *model = tk__new_module(tk, type.text, settings, settings->family->settings_size);
     if (!model)
         return NULL;
-    tk__allowance allowance = tk__pretrained_allowance(shards);
     tk__allowance *outer = tk->allowance;
     tk_scope scope = tk_scope_begin(tk);
-    tk->allowance = &allowance;
+    tk->allowance = allowance;
     settings->family->build(tk, model);
     tk->allowance = outer;
     tk_scope_end(tk, scope);
@@ -41,6 +39,15 @@ TK__PRIVATE tk_module *tk__build_family(tk_context *tk, const tk__pretrained_set
     model->is_classifier = tk__has_labels(settings->head) || settings->head == TK_HEAD_MASKED_LM ||
                            settings->head == TK_HEAD_MULTIPLE_CHOICE;
     return tk__finish_module(tk, model);
+}
+
+TK__PRIVATE void tk__size_family(tk_context *tk, const tk__pretrained_settings *settings) {
+    tk__sizing sizing;
+    tk__begin_sizing(tk, &sizing);
+    tk_module *hollow = tk__build_family(tk, settings, &sizing.allowance);
+    tk__add_to_sizing(&sizing, hollow);
+    tk__enter(tk, "tk_from_pretrained");
+    tk__end_sizing(tk, &sizing);
 }
 
 TK__PRIVATE bool tk__keep_if_there(tk_context *tk, tk__repository *repository, tk_module *model,
@@ -81,13 +88,19 @@ TK__PRIVATE tk_module *tk__load_pretrained(tk_context *tk, tk__repository *repos
     tk__pretrained_settings *settings =
         (tk__pretrained_settings *)tk__allocate_zeroed(tk, 1, config->family->settings_size);
     tk__shards *shards = NULL;
+    bool is_counted = tk__only_counts(tk); // as a part of a config's model, which is being sized
     if (settings && tk__read_pretrained_settings(tk, config, options, settings) &&
         !options->from_scratch)
         shards = tk__open_shards(tk, repository);
     if (shards && strlen(repository->name) < sizeof settings->source)
         memcpy(settings->source, repository->name, strlen(repository->name));
-    tk_module *model = tk_failed(tk) ? NULL : tk__build_family(tk, settings, shards);
-    if (model) {
+    if (!tk_failed(tk) && !shards && !is_counted)
+        tk__size_family(tk, settings);
+    tk__allowance allowance = tk__pretrained_allowance(shards);
+    tk_module *model =
+        tk_failed(tk) ? NULL
+                      : tk__build_family(tk, settings, is_counted ? tk->allowance : &allowance);
+    if (model && !is_counted) {
         tk__read_label_names(tk, config, model);
         tk__keep_config(tk, config, model);
         tk__fill_pretrained(tk, model, shards, repository ? repository->name : "",
@@ -118,7 +131,7 @@ TK__PRIVATE tk_pretrained tk__load_repository(tk_context *tk, tk__repository *re
         tk__repository_has(tk, repository, "adapter_config.json"))
         tk__print_line(tk, tk__format("\"%.300s\" also has an adapter, which takes tk_load_lora",
                                       repository->name));
-    if (loaded.model && tk__enter(tk, "tk_from_pretrained"))
+    if (loaded.model && !tk__only_counts(tk) && tk__enter(tk, "tk_from_pretrained"))
         loaded.tokenizer = tk__load_companions(tk, repository, loaded.model);
     return loaded;
 }

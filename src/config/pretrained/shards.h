@@ -69,7 +69,8 @@ TK__PRIVATE bool tk__read_shard_header(tk_context *tk, tk__shard *shard) {
 TK__PRIVATE void tk__open_shard(tk_context *tk, tk__shards *shards, char *path) {
     tk__shard *shard = &shards->items[shards->count++];
     shard->path = path;
-    if (!tk__check(tk, tk__is_replaceable(path), TK_ERR_FORMAT, "\"%s\" is not a plain file", path))
+    if (!tk__check(tk, tk__is_plain_or_absent(tk, path), TK_ERR_FORMAT,
+                   "\"%s\" is not a plain file", path))
         return;
     shard->file = tk__fopen(path, "rb");
     if (!(shard->file ? tk__read_shard_header(tk, shard) : tk__file_error(tk, "open", path)))
@@ -86,7 +87,7 @@ TK__PRIVATE bool tk__read_small_file(tk_context *tk, tk__repository *repository,
     char *path = tk__repository_file(tk, repository, file);
     tk_source source = {path, NULL, 0};
     bool is_read = path &&
-                   tk__check(tk, tk__could_be_model_config(path), TK_ERR_FORMAT,
+                   tk__check(tk, tk__could_be_model_config(tk, path), TK_ERR_FORMAT,
                              "\"%s\" is not a plain file of at most 4 MiB", path) &&
                    tk__input_open(tk, source, input);
     input->name = file;

@@ -93,13 +93,27 @@ TK__PRIVATE void *tk__make_cache(tk_context *tk, const void *desc, void *user) {
     return tk_cached_dataset(part->dataset, &part->cache);
 }
 
-TK__MAKER(argmax_dataset, tk_argmax_desc)
+// No file vouches for a random dataset's size, and splits, caches and loaders allocate by it.
+TK__PRIVATE void *tk__bound_random_dataset(tk_context *tk, tk_dataset *dataset) {
+    if (dataset && tk__check_range(tk, "size", (double)dataset->size, 1, 1e7))
+        tk__check_range(tk, "the number of values in a sample",
+                        (double)tk__count(&dataset->fields[0].shape), 0, 4e6);
+    return tk__finish_object(tk, dataset);
+}
+
+#define TK__RANDOM_MAKER(name, desc_type)                                                          \
+    TK__PRIVATE void *tk__make_##name(tk_context *tk, const void *desc, void *user) {              \
+        (void)user;                                                                                \
+        return tk__bound_random_dataset(tk, tk_##name(tk, (const desc_type *)desc));               \
+    }
+
+TK__RANDOM_MAKER(argmax_dataset, tk_argmax_desc)
 TK__MAKER(idx_dataset, tk_idx_dataset_desc)
-TK__MAKER(random_classification_dataset, tk_random_dataset_desc)
-TK__MAKER(random_regression_dataset, tk_random_dataset_desc)
-TK__MAKER(random_image_dataset, tk_random_dataset_desc)
-TK__MAKER(random_segmentation_dataset, tk_random_dataset_desc)
-TK__MAKER(random_text_dataset, tk_random_dataset_desc)
+TK__RANDOM_MAKER(random_classification_dataset, tk_random_dataset_desc)
+TK__RANDOM_MAKER(random_regression_dataset, tk_random_dataset_desc)
+TK__RANDOM_MAKER(random_image_dataset, tk_random_dataset_desc)
+TK__RANDOM_MAKER(random_segmentation_dataset, tk_random_dataset_desc)
+TK__RANDOM_MAKER(random_text_dataset, tk_random_dataset_desc)
 
 #define TK__RANDOM_ENTRY(title, name, help)                                                        \
     TK__ENTRY("dataset", title, name, tk_random_dataset_desc, tk__random_dataset_fields, help, NULL)

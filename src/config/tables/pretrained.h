@@ -32,6 +32,8 @@ static const tk_field tk__pretrained_fields[] = {
 TK__PRIVATE void *tk__make_pretrained(tk_context *tk, const void *desc, void *user) {
     const tk__pretrained_choice *choice = (const tk__pretrained_choice *)desc;
     (void)user;
+    if (tk__only_counts(tk) && !choice->desc.from_scratch)
+        return tk_sequential(tk, NULL, 0); // counts as nothing, since its checkpoint bounds it
     tk_pretrained loaded = tk_from_pretrained(tk, choice->name, &choice->desc);
     tk_release(loaded.tokenizer);
     return loaded.model;

@@ -183,7 +183,7 @@ static const tk_field tk__run_config_fields[] = {
     TK__RUN_PART("output_mapping", trainer.output_mapping.renames, TEXT, NULL, NULL,
                  "renames the model's outputs"),
     TK_RANGE_FIELD(tk__run_config, threads, INT, 0, 1024, "0 is one for each core"),
-    TK_RANGE_FIELD(tk__run_config, memory_limit, INT64, 0, DBL_MAX, "in bytes; 0 is none"),
+    TK_RANGE_FIELD(tk__run_config, memory_limit, INT64, 0, DBL_MAX, "in bytes; can only lower it"),
     TK__SECTION_FIELD("train_cfg", tk__run_config, train_cfg, "for training only; see Options"),
     TK__SECTION_FIELD("eval_cfg", tk__run_config, eval_cfg, "for evaluation only; see Options"),
     TK_END_FIELDS,

@@ -108,8 +108,8 @@ TK__PRIVATE void tk__free_bucket(tk_context *tk, const tk_bucket_desc *desc) {
 
 // Opening a pipe would wait, and a folder opens but cannot be read.
 TK__PRIVATE FILE *tk__open_plain_file(tk_context *tk, const char *path) {
-    if (tk_failed(tk) ||
-        !tk__check(tk, tk__is_replaceable(path), TK_ERR_FILE, "\"%s\" is not a plain file", path))
+    if (tk_failed(tk) || !tk__check(tk, tk__is_plain_or_absent(tk, path), TK_ERR_FILE,
+                                    "\"%s\" is not a plain file", path))
         return NULL;
     FILE *file = tk__fopen(path, "rb");
     if (!file)
