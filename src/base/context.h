@@ -76,7 +76,7 @@ TK__PRIVATE tk_context *tk__new_context(const tk_context_desc *desc) {
         return NULL;
     memset(tk, 0, sizeof *tk);
     tk->heap = &tk->own_heap;
-    if (!tk__guard_init(&tk->heap->lock)) {
+    if (!tk__monitor_init(&tk->heap->lock.monitor)) {
         if (!has_buffer)
             allocator.release(tk, sizeof *tk, allocator.user);
         return NULL;
@@ -103,11 +103,11 @@ TK__PRIVATE tk_context *tk__new_context(const tk_context_desc *desc) {
 }
 
 TK__PRIVATE void *tk__take_from_heap(size_t size, void *heap) {
-    return tk__heap_allocate((tk__heap *)heap, size, TK__RECORDS);
+    return tk__heap_allocate((tk__heap *)heap, size, TK__RECORDS, NULL);
 }
 
 TK__PRIVATE void tk__return_to_heap(void *memory, size_t size, void *heap) {
-    tk__heap_give_back((tk__heap *)heap, memory, size);
+    tk__heap_give_back((tk__heap *)heap, memory, size, NULL);
 }
 
 // A context for work beside that of `tk`, which must outlive it. It is on malloc and counts against
@@ -120,6 +120,7 @@ TK__PRIVATE tk_context *tk__new_side_context(const tk_context *tk) {
         return tk__new_context(NULL);
 #endif
     options.allocator = from_parent;
+    tk__share_guard(&tk->heap->lock);
     return tk__new_context(&options);
 }
 
@@ -153,6 +154,8 @@ TK_API tk_context *tk_create(const tk_context_desc *desc) {
 
 // Makes a zeroed `worker` a one-thread context that draws on the budget of `tk`.
 TK__PRIVATE void tk__init_worker_context(const tk_context *tk, tk_context *worker) {
+    if (!tk->heap->buffer.start) // no new lock could mend a buffer that a fork caught in a change
+        tk__share_guard(&tk->heap->lock);
     worker->heap = tk->heap;
     worker->isa = tk->isa;
     worker->threads = 1;

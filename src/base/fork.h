@@ -14,18 +14,34 @@
 // make sense wherever that thread was stopped.
 typedef struct tk__guard {
     tk__monitor monitor;
-    int process; // atomic; negative while that process makes the monitor anew
+    // Atomic; negative while that process makes the monitor anew. It is zero while only one thread
+    // has the guard, since that thread cannot hold it as it forks.
+    int process;
 } tk__guard;
 
+// What a thread knows of its process is the id, or zero if it must ask each time, or this.
+#define TK__ASKS_ONCE (-1)
+
+// Call it before a second thread gets the guard.
+TK__PRIVATE void tk__share_guard(tk__guard *guard) {
+    if (tk__atomic_load(&guard->process) == 0)
+        tk__atomic_store(&guard->process, tk__this_process());
+}
+
+// For a zeroed guard that any thread may take.
 TK__PRIVATE bool tk__guard_init(tk__guard *guard) {
-    guard->process = tk__this_process();
+    tk__share_guard(guard);
     return tk__monitor_init(&guard->monitor);
 }
 
 // The first of a child's threads to come here replaces the lock, and the others wait for that.
-TK__PRIVATE void tk__claim_guard(tk__guard *guard) {
+TK__PRIVATE void tk__claim_guard(tk__guard *guard, int *known) {
 #if defined(TK__POSIX) && defined(TK__THREADS)
-    int ours = tk__this_process();
+    if (tk__atomic_load(&guard->process) == 0)
+        return;
+    int ours = known && *known > 0 ? *known : tk__this_process();
+    if (known && *known == TK__ASKS_ONCE)
+        *known = ours;
     for (int seen; (seen = tk__atomic_load(&guard->process)) != ours;) {
         if (seen != -ours && __sync_bool_compare_and_swap(&guard->process, seen, -ours)) {
             tk__monitor_init(&guard->monitor);
@@ -35,18 +51,22 @@ TK__PRIVATE void tk__claim_guard(tk__guard *guard) {
     }
 #endif
     (void)guard;
+    (void)known;
 }
 
-TK__PRIVATE void tk__take_guard(tk__guard *guard) {
-    tk__claim_guard(guard);
+// `known` is the `process` of the calling thread's context, or NULL.
+TK__PRIVATE void tk__take_guard_knowing(tk__guard *guard, int *known) {
+    tk__claim_guard(guard, known);
     tk__lock(&guard->monitor);
 }
+
+#define tk__take_guard(guard) tk__take_guard_knowing(guard, NULL)
 
 TK__PRIVATE void tk__drop_guard(tk__guard *guard) {
     tk__unlock(&guard->monitor);
 }
 
 TK__PRIVATE void tk__guard_destroy(tk__guard *guard) {
-    tk__claim_guard(guard);
+    tk__claim_guard(guard, NULL);
     tk__monitor_destroy(&guard->monitor);
 }

@@ -9,7 +9,7 @@ TK__PRIVATE void tk__count_lent(tk__block *block, int change) {
     tk__heap *heap = block->lender;
     if (tk__atomic_add(&block->references, change) > 0)
         return;
-    tk__heap_release(heap, block);
+    tk__heap_release(heap, block, NULL);
     tk__leave_heap(heap);
 }
 
@@ -21,6 +21,7 @@ TK__PRIVATE void tk__lend(tk_context *owner, const void *memory) {
     owner->in_use -= block->capacity;
     tk__tell_memory_watchers(owner, TK__BLOCK_DISCARDED, block, block->capacity);
     tk__heap *heap = owner->heap;
+    tk__share_guard(&heap->lock);
     tk__take_guard(&heap->lock);
     if (!heap->count_lent) // earlier borrowers may be reading it
         heap->count_lent = tk__count_lent;

@@ -89,9 +89,10 @@ TK__PRIVATE size_t tk__footprint(const tk__heap *heap, size_t capacity) {
     return capacity + (heap->buffer.start ? TK__CACHE_LINE : TK__BLOCK_OVERHEAD);
 }
 
-TK__PRIVATE void *tk__heap_allocate(tk__heap *heap, size_t size, tk__contents contents) {
+TK__PRIVATE void *tk__heap_allocate(tk__heap *heap, size_t size, tk__contents contents,
+                                    int *process) {
     void *memory = NULL;
-    tk__take_guard(&heap->lock);
+    tk__take_guard_knowing(&heap->lock, process);
     if (heap->limit == 0 || (uint64_t)heap->reserved + size <= heap->limit) {
         heap->calls++;
         memory = heap->buffer.start ? tk__buffer_take(&heap->buffer, size, contents)
@@ -105,8 +106,8 @@ TK__PRIVATE void *tk__heap_allocate(tk__heap *heap, size_t size, tk__contents co
     return memory;
 }
 
-TK__PRIVATE void tk__heap_give_back(tk__heap *heap, void *allocation, size_t size) {
-    tk__take_guard(&heap->lock);
+TK__PRIVATE void tk__heap_give_back(tk__heap *heap, void *allocation, size_t size, int *process) {
+    tk__take_guard_knowing(&heap->lock, process);
     heap->reserved -= size;
     if (heap->buffer.start)
         tk__buffer_give_back(&heap->buffer, allocation, size);
@@ -115,9 +116,9 @@ TK__PRIVATE void tk__heap_give_back(tk__heap *heap, void *allocation, size_t siz
     tk__drop_guard(&heap->lock);
 }
 
-TK__PRIVATE void tk__heap_release(tk__heap *heap, tk__block *block) {
+TK__PRIVATE void tk__heap_release(tk__heap *heap, tk__block *block, int *process) {
     tk__allow(block + 1, block->capacity);
-    tk__heap_give_back(heap, block->allocation, tk__footprint(heap, block->capacity));
+    tk__heap_give_back(heap, block->allocation, tk__footprint(heap, block->capacity), process);
 }
 
 // The last user frees the context that holds the heap.
@@ -143,7 +144,7 @@ TK__PRIVATE bool tk__trim(tk_context *tk) {
         while (tk->free_blocks[size_class]) {
             tk__block *block = tk->free_blocks[size_class];
             tk->free_blocks[size_class] = block->next_free;
-            tk__heap_release(tk->heap, block);
+            tk__heap_release(tk->heap, block, &tk->process);
             trimmed = true;
         }
     }
@@ -189,10 +190,10 @@ TK__PRIVATE void tk__raise_out_of_memory(tk_context *tk, size_t size) {
 TK__PRIVATE tk__block *tk__new_block(tk_context *tk, size_t capacity, int size_class,
                                      tk__contents contents) {
     size_t size = tk__footprint(tk->heap, capacity);
-    char *allocation = (char *)tk__heap_allocate(tk->heap, size, contents);
+    char *allocation = (char *)tk__heap_allocate(tk->heap, size, contents, &tk->process);
     if (!allocation && tk__trim(tk)) {
         tk__tell_memory_watchers(tk, TK__REQUEST_RETRIED, NULL, size);
-        allocation = (char *)tk__heap_allocate(tk->heap, size, contents);
+        allocation = (char *)tk__heap_allocate(tk->heap, size, contents, &tk->process);
     }
     if (!allocation) {
         tk__raise_out_of_memory(tk, size);
@@ -302,7 +303,7 @@ TK__PRIVATE void tk__free(tk_context *tk, const void *memory) {
     tk->in_use -= block->capacity;
     if (tk->heap->buffer.start) {
         tk__tell_memory_watchers(tk, TK__BLOCK_DISCARDED, block, block->capacity);
-        tk__heap_release(tk->heap, block);
+        tk__heap_release(tk->heap, block, &tk->process);
         return;
     }
     if (tk->memory_watcher)
@@ -321,7 +322,7 @@ TK__PRIVATE void tk__discard(tk_context *tk, const void *memory) {
     tk__block *block = tk__block_of(memory);
     tk->in_use -= block->capacity;
     tk__tell_memory_watchers(tk, TK__BLOCK_DISCARDED, block, block->capacity);
-    tk__heap_release(tk->heap, block);
+    tk__heap_release(tk->heap, block, &tk->process);
 }
 
 // Makes room for item number `used` in a growing array. Returns the array, which may have moved,

@@ -60,6 +60,7 @@ struct tk_context {
     int threads;
     int cores;          // its share of a host that has other ranks; zero for all
     bool is_background; // it serves a thread of the library's own
+    int process;        // known only while it makes a batch: see base/fork.h
     bool no_spinning;
     tk_job_system job_system;
     struct tk__pool *pool;

@@ -33,7 +33,7 @@ TK__PRIVATE void tk__keep_sample(tk_context *tk, tk__cache *cache, int64_t index
         return;
     size_t capacity;
     tk__size_class(size, &capacity);
-    tk__take_guard(&cache->lock);
+    tk__take_guard_knowing(&cache->lock, &tk->process);
     if (!cache->samples[index] && cache->store.in_use + capacity <= cache->limit) {
         cache->samples[index] = (char *)tk__allocate(&cache->store, 1, size);
         tk_clear_error(&cache->store);

@@ -119,8 +119,10 @@ TK__PRIVATE void tk__make_batch(tk_context *tk, const tk__recipe *recipe,
     tk_loader_position own = {position.epoch, position.sample + tk__shard_offset(recipe)};
     int count = tk__shard_samples(recipe, tk__samples_at(recipe, position));
     batch->count = 0;
+    tk->process = TK__ASKS_ONCE; // no fork comes between a batch's samples
     if (count > 0)
         tk__load_batch(tk, recipe, own, count, batch, skips);
     if (recipe->desc.shards > 1)
         tk__load_stand_in(tk, recipe, position, batch);
+    tk->process = 0;
 }

@@ -43,7 +43,7 @@ TK__PRIVATE void tk__destroy_image_folder(void *object) {
     tk_context *tk = self->folder.base.object.tk;
     for (int64_t i = 0; self->cache && i < self->folder.base.size; i++) {
         if (self->cache[i].values)
-            tk__heap_release(tk->heap, tk__block_of(self->cache[i].values));
+            tk__heap_release(tk->heap, tk__block_of(self->cache[i].values), NULL);
     }
     tk__free(tk, self->cache);
     tk__free_folder_dataset(self);
@@ -57,18 +57,19 @@ TK__PRIVATE void tk__cache_picture(tk_context *tk, tk__picture *slot, tk__pictur
         return;
     tk__allow(block + 1, size);
     picture.values = memcpy(block + 1, picture.values, size);
-    tk__take_guard(&tk->heap->lock);
+    tk__take_guard_knowing(&tk->heap->lock, &tk->process);
     bool is_first = !slot->values;
     if (is_first)
         memcpy(slot, &picture, offsetof(tk__picture, values));
     tk__drop_guard(&tk->heap->lock);
-    tk__take_guard(&tk->heap->lock); // so that a fork never finds values without their sizes
+    // Taken twice, so that a fork never finds values without their sizes.
+    tk__take_guard_knowing(&tk->heap->lock, &tk->process);
     is_first = !slot->values;
     if (is_first)
         slot->values = picture.values;
     tk__drop_guard(&tk->heap->lock);
     if (!is_first)
-        tk__heap_release(tk->heap, block);
+        tk__heap_release(tk->heap, block, &tk->process);
 }
 
 TK__PRIVATE void tk__load_image_sample(tk_context *tk, const tk__image_folder *self, int64_t index,
@@ -76,7 +77,7 @@ TK__PRIVATE void tk__load_image_sample(tk_context *tk, const tk__image_folder *s
     const tk__labelled_file *file = &self->folder.files[index];
     tk__picture picture = TK__ZERO;
     if (self->cache) {
-        tk__take_guard(&tk->heap->lock);
+        tk__take_guard_knowing(&tk->heap->lock, &tk->process);
         picture = self->cache[index];
         tk__drop_guard(&tk->heap->lock);
     }

@@ -101,7 +101,7 @@ TK_API int64_t tk_ring_size(tk_ring *ring) {
 TK__PRIVATE void tk__copy_ring_runs(tk_context *tk, tk_ring *ring, int count, int length,
                                     void **rows) {
     const tk_dataset *slots = &ring->slots->base;
-    tk__take_guard(&ring->lock);
+    tk__take_guard_knowing(&ring->lock, &tk->process);
     int64_t held = tk__min(ring->added, slots->size);
     if (held < length)
         tk__raise(tk, TK_ERR_ARGUMENT, "the ring holds %lld steps, but a sample needs %d",
