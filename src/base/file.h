@@ -138,6 +138,15 @@ TK__PRIVATE int tk__make_parent_folders(char *path) {
     return refusal;
 }
 
+// Makes the folders first. If one of them is what was refused, errno tells why.
+TK__PRIVATE FILE *tk__open_with_folders(char *path, const char *mode) {
+    int refusal = tk__make_parent_folders(path);
+    FILE *file = tk__fopen(path, mode);
+    if (!file && errno == ENOENT && refusal != 0)
+        errno = refusal;
+    return file;
+}
+
 // A private file stays private when it is replaced. Some file systems have no permissions to set.
 TK__PRIVATE void tk__copy_permissions(tk_context *tk, const char *from, const char *to) {
     tk__file_facts facts;
@@ -153,7 +162,6 @@ TK__PRIVATE bool tk__is_temporary_ending(const char *text) {
 
 TK__PRIVATE bool tk__open_temporary(tk_context *tk, tk__output *output) {
     uint64_t unique = tk__subkey((uintptr_t)tk, (uint64_t)(tk_seconds() * 1e9));
-    int refusal;
     int tries = 0;
     do { // under a coarse clock, a leftover may have the same name
         tk__text number = tk__format(".%08x", (unsigned)unique++);
@@ -161,16 +169,13 @@ TK__PRIVATE bool tk__open_temporary(tk_context *tk, tk__output *output) {
         output->temporary = tk__concatenate(tk, output->path, number.text, ".tmp");
         if (!output->temporary)
             return false;
-        refusal = tk__make_parent_folders(output->temporary);
-        output->file = tk__fopen(output->temporary, "wbx");
+        output->file = tk__open_with_folders(output->temporary, "wbx");
     } while (!output->file && errno == EEXIST && ++tries < 16);
     // The exit of a forked child would write what is in the buffer a second time.
     if (output->file && tk->is_background)
         tk__unbuffer(output->file);
     if (output->file)
         tk__copy_permissions(tk, output->path, output->temporary);
-    else if (errno == ENOENT && refusal != 0)
-        errno = refusal;
     return output->file || tk__file_error(tk, "create", output->path);
 }
 

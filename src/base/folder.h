@@ -68,10 +68,13 @@ TK__PRIVATE void tk__replace_link(tk_context *tk, const char *path, const char *
     char *temporary = tk__concatenate(tk, path, ".tmp", "");
     if (!temporary)
         return;
+    int refusal = tk__make_parent_folders(temporary);
     tk__remove(temporary);
     if ((!tk__make_link(tk, temporary, target) || tk__rename(temporary, path) != 0) &&
-        errno != ENOSYS)
+        errno != ENOSYS) {
+        errno = errno == ENOENT && refusal != 0 ? refusal : errno;
         tk__file_error(tk, "link", path);
+    }
     tk__remove(temporary);
     tk__free(tk, temporary);
 }

@@ -35,10 +35,9 @@ typedef struct tk__event_file {
 
 // Returns 0, or the errno.
 TK__PRIVATE int tk__create_event_file(tk__event_file *events) {
-    int refusal = tk__make_parent_folders(events->path);
-    events->file = tk__fopen(events->path, "wbx");
+    events->file = tk__open_with_folders(events->path, "wbx");
     if (!events->file)
-        return errno == ENOENT && refusal != 0 ? refusal : errno;
+        return errno;
     tk__unbuffer(events->file); // so that fwrite tells how much is in the file
     return 0;
 }

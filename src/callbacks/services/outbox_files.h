@@ -51,8 +51,7 @@ TK__PRIVATE FILE *tk__claim_folder(tk_context *tk, const char *folder) {
     char *path = tk_failed(tk) ? NULL : tk__concatenate(tk, folder, "/.lock", "");
     if (!path)
         return NULL;
-    tk__make_parent_folders(path);
-    FILE *claim = tk__fopen(path, "ab");
+    FILE *claim = tk__open_with_folders(path, "ab");
     if (!claim)
         tk__file_error(tk, "write in", folder);
     if (claim && tk__is_locked_elsewhere(claim)) {

@@ -41,12 +41,9 @@ TK__PRIVATE bool tk__replace_service_tail(tk__service_file *file, const tk__byte
 
 // With a `size` it goes on from there in a file that exists.
 TK__PRIVATE bool tk__open_service_file(tk_context *tk, tk__service_file *file) {
-    int refusal = tk__make_parent_folders(file->path);
-    file->stream = tk__fopen(file->path, file->size > 0 ? "r+b" : "wb");
+    file->stream = tk__open_with_folders(file->path, file->size > 0 ? "r+b" : "wb");
     if (file->stream)
         tk__unbuffer(file->stream);
-    else if (errno == ENOENT && refusal != 0)
-        errno = refusal;
     return file->stream || tk__file_error(tk, "create", file->path);
 }
 

@@ -156,9 +156,7 @@ TK__PRIVATE bool tk__is_known_absent(tk_context *tk, const tk__hub *hub, const c
 // A cache that cannot be written to goes without the mark.
 TK__PRIVATE void tk__mark_absent(tk_context *tk, const tk__hub *hub, const char *file) {
     char *path = tk__commit_path(tk, hub, ".no_exist", file);
-    if (path)
-        tk__make_parent_folders(path);
-    FILE *mark = path ? tk__fopen(path, "ab") : NULL;
+    FILE *mark = path ? tk__open_with_folders(path, "ab") : NULL;
     if (mark)
         tk__fclose(mark);
     tk__free(tk, path);
@@ -174,7 +172,6 @@ TK__PRIVATE void tk__link_blob(tk_context *tk, const tk__hub *hub, const char *f
     tk__bytes_add(tk, &target, "", 1);
     char *path = tk__commit_path(tk, hub, "snapshots", file);
     if (path) {
-        tk__make_parent_folders(path);
         tk__replace_link(tk, path, (const char *)target.data);
         if (!tk_failed(tk) && !tk__file_exists(tk, path) && !tk_failed(tk) &&
             tk__rename(blob, path) != 0)

@@ -28,10 +28,8 @@ TK__PRIVATE FILE *tk__lock_blob(tk_context *tk, const tk__blob_download *downloa
     char *path = tk__concatenate(tk, hub->cache, tk__format("/.locks/%s/", hub->model.text).text,
                                  tk__format("%s.lock", download->about->etag.text).text);
     FILE *lock = NULL;
-    if (path)
-        tk__make_parent_folders(path);
     for (int waits = 0; path && !lock; waits++) {
-        lock = tk__fopen(path, "ab");
+        lock = tk__open_with_folders(path, "ab");
         if (!lock) {
             tk__file_error(tk, "create", path);
             break;
@@ -59,7 +57,7 @@ TK__PRIVATE void tk__open_download(tk_context *tk, tk__blob_download *download, 
         tk__remove(download->path);
     download->size = 0;
     download->hash = tk__sha256_start();
-    download->file = tk__fopen(download->path, "a+b");
+    download->file = tk__open_with_folders(download->path, "a+b");
     if (!download->file) {
         tk__file_error(tk, "create", download->path);
         return;
@@ -172,7 +170,6 @@ TK__PRIVATE void tk__download_blob(tk_context *tk, tk__blob_download *download, 
     download->path = tk__concatenate(tk, blob, ".incomplete", "");
     if (!download->path)
         return;
-    tk__make_parent_folders(download->path);
     tk__open_download(tk, download, download->about->size < 0);
     if (!tk_failed(tk))
         tk__download_with_progress(tk, download);
