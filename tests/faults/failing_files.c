@@ -14,8 +14,10 @@
 
 fault *file_fault;
 atomic_int mapped_files;
+atomic_int getpid_calls;
 struct timespec stopped_clock = {1000000000, 0};
 void (*after_rename)(const char *path);
+void (*instead_of_thread)(void *argument);
 
 static atomic_bool has_error[1024]; // what ferror says, by descriptor
 
@@ -130,6 +132,18 @@ WRAP(void *, mmap, (void *place, size_t size, int access, int flags, int file, o
 WRAP(int, munmap, (void *pages, size_t size)) {
     mapped_files--;
     return __real_munmap(pages, size);
+}
+
+WRAP(int, pthread_create, (void *id, const void *how, void *(*run)(void *), void *user)) {
+    if (!instead_of_thread)
+        return __real_pthread_create(id, how, run, user);
+    instead_of_thread(user);
+    return EAGAIN;
+}
+
+WRAP(pid_t, getpid, (void)) {
+    getpid_calls++;
+    return __real_getpid();
 }
 
 WRAP(int, clock_gettime, (clockid_t clock, struct timespec *now)) {

@@ -16,3 +16,11 @@ void bypass_pool(tk_context *tk) {
     if (tk)
         tk__set_memory_watcher(tk, &watcher, true);
 }
+
+size_t take_over_courier(void *courier, tk_allocator allocator, bool bypasses_pool) {
+    tk_context *tk = ((tk__courier *)courier)->tk;
+    tk->heap->allocator = allocator;
+    if (bypasses_pool)
+        bypass_pool(tk);
+    return tk->heap->reserved;
+}

@@ -1,6 +1,6 @@
 // Fails each allocation and each file operation of a run in turn, once and from then on. The run
 // must name the cause, or else write just what it would have written anyway. STRIDE=n takes only
-// every nth, but for the file operations that fail once.
+// every nth, but for the file operations that fail once in a run that sends nothing.
 #define _XOPEN_SOURCE 700
 #include "../unit/files.h"
 #include "faults.h"
@@ -13,7 +13,7 @@ enum {
 };
 
 typedef struct entry {
-    char path[128];
+    char path[160];
     int kind;    // FTW_F, FTW_D or FTW_SL
     char *bytes; // or a link's target
     size_t size;
@@ -30,7 +30,9 @@ static tree goal;     // after a run without faults
 static tree versions; // all whole files that such a run has at any time
 static tree found;
 static char trial_name[128];
-static bool has_warned;
+static bool has_warned;  // of the report
+static bool has_lost;    // it has warned that a record or a file will never be sent
+static bool has_delayed; // or that it waits for the next run
 
 static void add_entry(tree *files, const char *path, const struct stat *status) {
     if (files->count == MOST_ENTRIES)
@@ -106,10 +108,31 @@ static bool is_log(const char *path) {
            strstr(path, "report.");
 }
 
+static bool is_sent(const char *path) {
+    return strstr(path, "out/bucket/") || strstr(path, "logs-of-mlflow");
+}
+
+static bool is_outbox(const char *path) {
+    return strstr(path, "out/mlflow") || strstr(path, "out/uploads");
+}
+
+// What waits to be sent tells of the failure too, and a download goes on where it ended. That both
+// are usable shows in the second run.
+static bool is_pending(const char *path) {
+    return strstr(path, ".item") || strstr(path, ".data") || strstr(path, "/uploads/0") ||
+           strstr(path, ".incomplete");
+}
+
+static bool is_temporary(const char *path) {
+    return strstr(path, ".tmp") || strstr(path, ".draft") || strstr(path, ".part") ||
+           strstr(path, ".request");
+}
+
 // The HTML report's failures cost no run, but only a warning. Checkpoints hold its journal.
 static bool is_excused(const char *path, bool could_tidy) {
     return (has_warned && (strstr(path, "report.") || strstr(path, "checkpoints/"))) ||
-           (!could_tidy && strstr(path, "tfevents")); // it then purges the file that stays
+           (!could_tidy && strstr(path, "tfevents")) || // it then purges the file that stays
+           strstr(path, "/.no_exist"); // the hub's cache may go without these empty marks
 }
 
 static void check_files(const fault *plan, bool has_failed) {
@@ -117,17 +140,19 @@ static void check_files(const fault *plan, bool has_failed) {
     read_tree(&found);
     bool could_tidy = !plan->operation || strcmp(plan->operation, "remove") != 0;
     for (const entry *e = found.entries; e < found.entries + found.count; e++) {
-        if (strstr(e->path, ".tmp"))
+        if (is_temporary(e->path))
             CHECK_THAT(!could_tidy, "%s leaves %s", trial_name, e->path);
         else if (is_excused(e->path, could_tidy))
             continue;
-        else if (has_failed || !could_tidy)
-            CHECK_THAT(is_log(e->path) || holds(&versions, e), "%s spoils %s", trial_name, e->path);
+        else if (has_failed || !could_tidy || has_lost || has_delayed)
+            CHECK_THAT(is_log(e->path) || is_pending(e->path) || holds(&versions, e),
+                       "%s spoils %s", trial_name, e->path);
         else
             CHECK_THAT(holds(&goal, e), "%s goes well, with a wrong %s", trial_name, e->path);
     }
     for (const entry *e = goal.entries; !has_failed && e < goal.entries + goal.count; e++)
-        CHECK_THAT(holds(&found, e) || is_excused(e->path, could_tidy),
+        CHECK_THAT(holds(&found, e) || is_excused(e->path, could_tidy) ||
+                       ((has_lost || has_delayed) && (is_sent(e->path) || is_outbox(e->path))),
                    "%s goes well, without the right %s", trial_name, e->path);
 }
 
@@ -156,13 +181,24 @@ static void release(void *memory, size_t size, void *user) {
 
 static void note_warning(const char *text, void *cause) {
     has_warned |= strstr(text, "warning: the report") && strstr(text, cause);
+    bool is_of_sending =
+        strstr(text, "warning") && !strstr(text, "the report") && strstr(text, cause);
+    has_delayed |= is_of_sending && strstr(text, "what is not sent waits");
+    has_lost |= is_of_sending && instead_of_thread && !strstr(text, "what is not sent waits");
+}
+
+static failing_heap *couriers_heap;
+
+static void give_courier_our_heap(void *courier) {
+    tk_allocator allocator = {allocate, release, couriers_heap};
+    couriers_heap->live_bytes += (int64_t)take_over_courier(courier, allocator, !file_fault);
 }
 
 // Returns whether it failed.
 static bool run(const whole_run *subject, fault *plan, bool of_files) {
     int descriptors = count_files("/proc/self/fd");
     char *cause = of_files ? strerror(EIO) : "out of memory";
-    has_warned = false;
+    has_warned = has_lost = has_delayed = false;
     failing_heap heap = {.plan = of_files ? &(fault){0} : plan};
     tk_context *tk = tk_create(&(tk_context_desc){.threads = 1,
                                                   .allocator = {allocate, release, &heap},
@@ -171,6 +207,8 @@ static bool run(const whole_run *subject, fault *plan, bool of_files) {
     if (!of_files)
         bypass_pool(tk);
     file_fault = of_files ? plan : NULL;
+    couriers_heap = &heap;
+    instead_of_thread = subject->sends ? give_courier_our_heap : NULL;
     subject->finish(tk);
     bool has_failed = tk_failed(tk);
     tk_error_code kind = tk_error_kind(tk);
@@ -178,6 +216,8 @@ static bool run(const whole_run *subject, fault *plan, bool of_files) {
     snprintf(error, sizeof error, "%s", tk_error(tk));
     tk_destroy(tk);
     file_fault = NULL;
+    couriers_heap = NULL;
+    instead_of_thread = NULL;
     if (plan->operation)
         snprintf(trial_name, sizeof trial_name, "the %s run with %s failing %s number %lld",
                  subject->name, plan->operation, plan->lasts ? "from" : "as",
@@ -192,18 +232,24 @@ static bool run(const whole_run *subject, fault *plan, bool of_files) {
     return has_failed;
 }
 
-// A second try, with nothing in its way, must end with the same weights and the same metrics.
-static void check_recovery(const whole_run *subject) {
+// A second try, with nothing in its way, must end with the same weights and the same metrics, and
+// send all that waits. A checkpoint does not wait if its run failed before it could be staged.
+static void check_recovery(const whole_run *subject, bool has_failed) {
+    bool fills_bucket = !has_lost && !has_failed;
     stopped_clock.tv_sec++;
     run(subject, &(fault){0}, true);
     stopped_clock.tv_sec--;
     forget(&found);
     read_tree(&found);
     for (const entry *e = goal.entries; e < goal.entries + goal.count; e++) {
-        if (strstr(e->path, "/model.") || strstr(e->path, "/net.") || strstr(e->path, "/metrics."))
+        if (strstr(e->path, "/model.") || strstr(e->path, "/net.") ||
+            strstr(e->path, "/metrics.") || (fills_bucket && strstr(e->path, "out/bucket/")))
             CHECK_THAT(holds(&found, e), "after %s, a second one has a wrong %s", trial_name,
                        e->path);
     }
+    for (const entry *e = found.entries; e < found.entries + found.count; e++)
+        CHECK_THAT(!strstr(e->path, ".item") && !strstr(e->path, ".refused"),
+                   "after %s, a second one leaves %s", trial_name, e->path);
 }
 
 // Returns the number of operations.
@@ -232,7 +278,7 @@ static void fail_in_turn(tk_context *tk, int row) {
     if (!CHECK(chdir(scratch_path("")) == 0))
         return;
     int64_t operations = rehearse(tk, subject, of_files);
-    const char *stride = of_files && !lasts ? NULL : getenv("STRIDE");
+    const char *stride = of_files && !lasts && !subject->sends ? NULL : getenv("STRIDE");
     int64_t step = stride ? strtol(stride, NULL, 10) : 1;
     int trials = 0;
     int failures = 0;
@@ -241,8 +287,8 @@ static void fail_in_turn(tk_context *tk, int row) {
         go_back_to_start();
         bool has_failed = run(subject, &plan, of_files);
         check_files(&plan, has_failed);
-        if (has_failed && !plan.lasts)
-            check_recovery(subject);
+        if ((has_failed || has_delayed) && !plan.lasts)
+            check_recovery(subject, has_failed);
         trials++;
         failures += has_failed;
     }

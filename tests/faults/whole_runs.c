@@ -1,5 +1,5 @@
-// Three tiny runs, which between them read and write most kinds of file. Each has been stopped
-// after its first epoch, and goes on from there.
+// Three tiny runs, which between them read and write most kinds of file; remote_run.c has a fourth.
+// Each has been stopped after its first epoch, and goes on from there.
 #define _XOPEN_SOURCE 700
 #include "../unit/files.h"
 #include "faults.h"
@@ -124,6 +124,7 @@ static void finish_text(tk_context *tk) {
     learn_text(tk, "2ep");
 }
 
-const whole_run whole_runs[] = {{"table", prepare_table, finish_table},
-                                {"images", prepare_images, finish_images},
-                                {"text", prepare_text, finish_text}};
+const whole_run whole_runs[] = {{"table", prepare_table, finish_table, false},
+                                {"images", prepare_images, finish_images, false},
+                                {"text", prepare_text, finish_text, false},
+                                {"remote", prepare_remote, finish_remote, true}};

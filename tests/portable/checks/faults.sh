@@ -8,8 +8,8 @@ whole_runs() {
     wraps=$(sed -En 's/^(FAILING|WRAP)\([^,]*, ([a-z_]*),.*/-Wl,--wrap=\2/p' tests/faults/failing_files.c)
     make_alone BUILD="$folder" ${1:+CFLAGS="$*"} $objects &&
         cc -std=c11 -Wall -Wextra -Wno-misleading-indentation "$@" $switches -I. tests/faults/test_whole_runs.c \
-            tests/faults/whole_runs.c tests/faults/failing_files.c tests/faults/no_pool.c \
-            $objects $wraps -o "$work/tests" $libraries &&
+            tests/faults/whole_runs.c tests/faults/remote_run.c tests/faults/failing_files.c \
+            tests/faults/no_pool.c tests/faults/test_getpid.c $objects $wraps -o "$work/tests" $libraries &&
         STRIDE=$(is_full && echo 1 || echo 13) timeout 3600 "$work/tests"
 }
 
