@@ -1,10 +1,14 @@
-// Gives the program its macros and its floating-point options back.
+// Gives the program its macros, its warnings and its floating-point options back.
 #pragma once
 
 #include "base/shelter.h"
 
 #pragma pop_macro("signals")
 #pragma pop_macro("slots")
+
+#if defined(__GNUC__) || defined(__clang__)
+#pragma GCC diagnostic pop
+#endif
 
 #ifdef _MSC_VER
 #pragma warning(pop)

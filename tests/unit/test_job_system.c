@@ -20,12 +20,14 @@ typedef enum job_order {
 typedef struct host {
     job_order order;
     int runs;
+    bool rounds_up;
 } host;
 
 typedef struct host_job {
     void (*job)(void *data, int index);
     void *data;
     int index;
+    bool rounds_up;
 } host_job;
 
 static bool keeps_denormals(void) {
@@ -34,12 +36,12 @@ static bool keeps_denormals(void) {
     return smaller > 0;
 }
 
-// The host's threads round in a way of their own, where kernels can set theirs.
 static void *run_host_job(void *argument) {
     const host_job *work = argument;
     int before = fegetround();
 #if (defined(__x86_64__) || defined(__aarch64__)) && defined(__GNUC__)
-    fesetround(FE_UPWARD);
+    if (work->rounds_up)
+        fesetround(FE_UPWARD);
 #endif
     int rounding = fegetround();
     bool had_denormals = keeps_denormals();
@@ -56,7 +58,8 @@ static void run_on_host(void (*job)(void *, int), void *data, int count, void *u
     if (!CHECK(count == 3))
         return;
     for (int i = 0; i < count; i++)
-        jobs[i] = (host_job){job, data, self->order == BACKWARDS ? count - 1 - i : i};
+        jobs[i] =
+            (host_job){job, data, self->order == BACKWARDS ? count - 1 - i : i, self->rounds_up};
 #ifdef HAS_HOST_THREADS
     pthread_t threads[3];
     for (int i = 0; self->order == AT_ONCE && i < count; i++)
@@ -86,8 +89,12 @@ static tk_tensor trained_outputs(tk_context *tk, const tk_context_desc *desc) {
 
 TEST(a_job_system_gives_the_same_bits_in_any_order) {
     tk_tensor expected = trained_outputs(tk, &(tk_context_desc){.threads = 1});
+    // The host's threads round in a way of their own, where kernels can set theirs. A build with
+    // only plain C, such as tcc's, cannot.
+    tk_isa isas[4];
+    bool rounds_up = available_isas(isas) > 1;
     for (job_order order = FORWARDS; order < JOB_ORDERS; order++) {
-        host jobs = {order, 0};
+        host jobs = {order, 0, rounds_up};
         tk_context_desc desc = {.threads = 3, .job_system = {run_on_host, &jobs}};
         CHECK(same_bits(tk, trained_outputs(tk, &desc), expected) && jobs.runs > 4);
     }

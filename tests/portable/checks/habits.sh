@@ -44,6 +44,12 @@ fast_unit_tests() {
     implementation "$1" && native_unit_tests
 }
 
+# No pragma reaches the intrinsics that clang has read already.
+warns_of_early_intrinsics() {
+    clang -ffast-math -include immintrin.h $careful -fsyntax-only $habits/slow.c &&
+        grep -q "warning: .*before immintrin.h" "$log"
+}
+
 # warns COUNT FLAG...: how often a build says that it will be slow.
 warns() {
     count=$1
@@ -66,6 +72,8 @@ check all-flags gcc twice gcc -Os -ffast-math -march=native -flto
 
 if is_full; then
     check macros-c++ g++ runs $habits/macros.c g++ -xc++
+    check clang-Oz clang twice clang -Oz
+    [ "$(uname -m)" != x86_64 ] || check early-intrinsics clang warns_of_early_intrinsics
     for cc in gcc clang; do
         for flags in -O0 -Os "-O2 -ffast-math" "-O3 -march=native"; do
             check "$cc$(echo "$flags" | tr -d ' ')" $cc twice $cc $flags

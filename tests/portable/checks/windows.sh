@@ -14,7 +14,7 @@ header_orders() {
     is_full || return 0
     $mingw-gcc -std=c11 -DTRAINKIT_NO_THREADS -DUNICODE $flags &&
         $mingw-gcc -std=c11 -DTRAINKIT_NO_FILES $flags &&
-        $mingw-g++ -xc++ -std=c++17 -DWINDOWS_FIRST $flags -Wno-shadow &&
+        $mingw-g++ -xc++ -std=c++17 -DWINDOWS_FIRST $flags &&
         $mingw-gcc -std=c11 -DLIKE_MSVC -Wvla -mavx512f -mfma -mxsave $flags \
             -Wno-sign-conversion -Wno-unused-function -Wno-unused-parameter -Wno-unknown-pragmas
 }
