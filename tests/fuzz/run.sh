@@ -33,29 +33,35 @@ dictionary_of() {
     cat tests/fuzz/words.dict
 }
 
-# A finding ends libFuzzer, which is then started again for the time that is left.
+# count_cpu NAME: sets $cpu to the seconds that this shell's children have used.
+count_cpu() {
+    times > "$folder/$1.times" # in a pipe it would count those of a new shell
+    cpu=$(awk -F '[ms] ?' 'NR == 2 { print int(60 * ($1 + $3) + $2 + $4) }' "$folder/$1.times")
+}
+
+# libFuzzer stops at a finding, and by the wall clock. It is started again for the CPU time that is
+# left, so that a busy machine fuzzes as much as an idle one.
 fuzz_one() {
     name=$1
     dictionary_of "$name" > "$folder/$name.dict"
     : > "$folder/$name.log"
     rm -f "$folder/findings/$name"-*
-    start=$(date +%s)
-    while left=$((start + seconds - $(date +%s))) && [ "$left" -gt 0 ]; do
+    failures=0
+    while count_cpu "$name" && [ "$cpu" -lt "$seconds" ] && [ "$failures" -lt 20 ]; do
         FUZZ_TARGET=$name "$folder/fuzzer" "$folder/corpus/$name" -dict="$folder/$name.dict" \
-            -max_total_time="$left" -timeout=10 -close_fd_mask=3 -print_final_stats=1 \
-            -artifact_prefix="$folder/findings/$name-" >> "$folder/$name.log" 2>&1 || sleep 1
+            -max_total_time=$((seconds - cpu)) -timeout=10 -close_fd_mask=3 -print_final_stats=1 \
+            -artifact_prefix="$folder/findings/$name-" >> "$folder/$name.log" 2>&1 ||
+            failures=$((failures + 1))
     done
-    times > "$folder/$name.times"
-    awk -v name="$name" -v seconds=$(($(date +%s) - start)) \
+    awk -v name="$name" -v cpu="$cpu" -v failures="$failures" \
         -v findings="$(find "$folder/findings" -name "$name-*" ! -name '*-slow-*' | wc -l)" '
-        FILENAME ~ /times$/ { split($0, t, /[ms] ?/); cpu = 60 * (t[1] + t[3]) + t[2] + t[4]; next }
         /^stat::number_of_executed_units/ { runs += $2 }
         $3 == "cov:" && $4 > edges { edges = $4 }
         END {
-            printf "%-12s %4d s %4d s of CPU %9d runs %6d edges %3d findings\n",
-                name, seconds, cpu, runs, edges, findings
-            exit findings > 0 || runs == 0
-        }' "$folder/$name.log" "$folder/$name.times"
+            printf "%-12s %4d s of CPU %9d runs %6d edges %3d findings\n",
+                name, cpu, runs, edges, findings
+            exit findings > 0 || failures > 0 || runs == 0
+        }' "$folder/$name.log"
 }
 
 folder=$(cd "$1" && pwd)
