@@ -2465,7 +2465,8 @@ TK_API void tk_override(tk_config *config, const char *overrides);
 TK_API void tk_override_key(tk_config *config, const char *key, const char *value);
 
 /// Builds the run that a config describes; tk_trainer_state has its model. The config's "seed",
-/// "threads" and "memory_limit", if given, are applied to the context.
+/// "threads" and "memory_limit", if given, are applied to the context. A limit that the context
+/// has already is only ever lowered.
 TK_API tk_trainer *tk_build_trainer(const tk_registry *registry, tk_config *config);
 
 /// Whether the last use of the config failed because of an override, and not of its file.
@@ -4607,14 +4608,22 @@ TK_API void tk_pass_print(tk_task_pass *pass, const char *file_name, const char 
 // ===== base/shelter.h ============================================================================
 // Keeps the program's options and macros from changing what the implementation means.
 // Masks are minus infinity, NaN stands for "no value", and exp rounds by adding a large number and
-// taking it away again. -ffast-math would let the compiler assume all of that away. clang's pragma
-// is not enough: there some ops still go wrong on NaNs and infinities, as CTC and max pooling do.
+// taking it away again. -ffast-math would let the compiler assume all of that away.
 
 #if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || defined(_M_FP_FAST) ||              \
     (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
 #if defined(__clang__) || defined(_MSC_VER)
 #define TK__FLOAT_CONTROL 1
 #pragma float_control(precise, on, push)
+// clang still marks the results of calls and of ?: as finite, and folds the comparisons that look
+// at them, unless it must keep each one in case it traps.
+#if defined(__clang__) && __clang_major__ >= 12 && defined(__x86_64__)
+#pragma clang fp exceptions(maytrap)
+// Intrinsics keep the options under which they were read.
+#if defined(__IMMINTRIN_H) && !defined(TRAINKIT_NO_SIMD)
+#pragma GCC warning "with -ffast-math, include trainkit.h before immintrin.h, or ops will go wrong"
+#endif
+#endif
 #elif defined(__GNUC__)
 #define TK__FLOAT_OPTIONS 1
 #pragma GCC push_options
@@ -4628,6 +4637,18 @@ TK_API void tk_pass_print(tk_task_pass *pass, const char *file_name, const char 
 #ifdef _MSC_VER
 #pragma warning(push)
 #pragma warning(disable : 4100 4505 4996 4223)
+#endif
+
+#if defined(__GNUC__) || defined(__clang__)
+#pragma GCC diagnostic push
+// Unrolling is only a wish, which clang may turn down under -Os or the pragmas above.
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wpass-failed"
+#endif
+// In C++ a local variable counts as hiding a type, and windows.h has one called `byte`.
+#if defined(__cplusplus) && defined(_WINDOWS_)
+#pragma GCC diagnostic ignored "-Wshadow"
+#endif
 #endif
 
 // Qt makes keywords of these.
@@ -5320,18 +5341,34 @@ TK__PRIVATE int tk__atomic_add(const volatile void *place, int value) {
 // make sense wherever that thread was stopped.
 typedef struct tk__guard {
     tk__monitor monitor;
-    int process; // atomic; negative while that process makes the monitor anew
+    // Atomic; negative while that process makes the monitor anew. It is zero while only one thread
+    // has the guard, since that thread cannot hold it as it forks.
+    int process;
 } tk__guard;
 
+// What a thread knows of its process is the id, or zero if it must ask each time, or this.
+#define TK__ASKS_ONCE (-1)
+
+// Call it before a second thread gets the guard.
+TK__PRIVATE void tk__share_guard(tk__guard *guard) {
+    if (tk__atomic_load(&guard->process) == 0)
+        tk__atomic_store(&guard->process, tk__this_process());
+}
+
+// For a zeroed guard that any thread may take.
 TK__PRIVATE bool tk__guard_init(tk__guard *guard) {
-    guard->process = tk__this_process();
+    tk__share_guard(guard);
     return tk__monitor_init(&guard->monitor);
 }
 
 // The first of a child's threads to come here replaces the lock, and the others wait for that.
-TK__PRIVATE void tk__claim_guard(tk__guard *guard) {
+TK__PRIVATE void tk__claim_guard(tk__guard *guard, int *known) {
 #if defined(TK__POSIX) && defined(TK__THREADS)
-    int ours = tk__this_process();
+    if (tk__atomic_load(&guard->process) == 0)
+        return;
+    int ours = known && *known > 0 ? *known : tk__this_process();
+    if (known && *known == TK__ASKS_ONCE)
+        *known = ours;
     for (int seen; (seen = tk__atomic_load(&guard->process)) != ours;) {
         if (seen != -ours && __sync_bool_compare_and_swap(&guard->process, seen, -ours)) {
             tk__monitor_init(&guard->monitor);
@@ -5341,19 +5378,23 @@ TK__PRIVATE void tk__claim_guard(tk__guard *guard) {
     }
 #endif
     (void)guard;
+    (void)known;
 }
 
-TK__PRIVATE void tk__take_guard(tk__guard *guard) {
-    tk__claim_guard(guard);
+// `known` is the `process` of the calling thread's context, or NULL.
+TK__PRIVATE void tk__take_guard_knowing(tk__guard *guard, int *known) {
+    tk__claim_guard(guard, known);
     tk__lock(&guard->monitor);
 }
+
+#define tk__take_guard(guard) tk__take_guard_knowing(guard, NULL)
 
 TK__PRIVATE void tk__drop_guard(tk__guard *guard) {
     tk__unlock(&guard->monitor);
 }
 
 TK__PRIVATE void tk__guard_destroy(tk__guard *guard) {
-    tk__claim_guard(guard);
+    tk__claim_guard(guard, NULL);
     tk__monitor_destroy(&guard->monitor);
 }
 
@@ -5395,6 +5436,7 @@ typedef struct tk__allowance {
     int64_t tensors;
     double values;
     bool leaves_weights_unset; // matrices and filters get no random values, since others follow
+    bool only_counts;          // tensors get no values at all: see config/sizing.h
     const char *excess;        // what it means to pass the limit; default: outgrowing the file
 } tk__allowance;
 
@@ -5414,6 +5456,7 @@ struct tk_context {
     int threads;
     int cores;          // its share of a host that has other ranks; zero for all
     bool is_background; // it serves a thread of the library's own
+    int process;        // known only while it makes a batch: see base/fork.h
     bool no_spinning;
     tk_job_system job_system;
     struct tk__pool *pool;
@@ -6880,9 +6923,10 @@ TK__PRIVATE size_t tk__footprint(const tk__heap *heap, size_t capacity) {
     return capacity + (heap->buffer.start ? TK__CACHE_LINE : TK__BLOCK_OVERHEAD);
 }
 
-TK__PRIVATE void *tk__heap_allocate(tk__heap *heap, size_t size, tk__contents contents) {
+TK__PRIVATE void *tk__heap_allocate(tk__heap *heap, size_t size, tk__contents contents,
+                                    int *process) {
     void *memory = NULL;
-    tk__take_guard(&heap->lock);
+    tk__take_guard_knowing(&heap->lock, process);
     if (heap->limit == 0 || (uint64_t)heap->reserved + size <= heap->limit) {
         heap->calls++;
         memory = heap->buffer.start ? tk__buffer_take(&heap->buffer, size, contents)
@@ -6896,8 +6940,8 @@ TK__PRIVATE void *tk__heap_allocate(tk__heap *heap, size_t size, tk__contents co
     return memory;
 }
 
-TK__PRIVATE void tk__heap_give_back(tk__heap *heap, void *allocation, size_t size) {
-    tk__take_guard(&heap->lock);
+TK__PRIVATE void tk__heap_give_back(tk__heap *heap, void *allocation, size_t size, int *process) {
+    tk__take_guard_knowing(&heap->lock, process);
     heap->reserved -= size;
     if (heap->buffer.start)
         tk__buffer_give_back(&heap->buffer, allocation, size);
@@ -6906,9 +6950,9 @@ TK__PRIVATE void tk__heap_give_back(tk__heap *heap, void *allocation, size_t siz
     tk__drop_guard(&heap->lock);
 }
 
-TK__PRIVATE void tk__heap_release(tk__heap *heap, tk__block *block) {
+TK__PRIVATE void tk__heap_release(tk__heap *heap, tk__block *block, int *process) {
     tk__allow(block + 1, block->capacity);
-    tk__heap_give_back(heap, block->allocation, tk__footprint(heap, block->capacity));
+    tk__heap_give_back(heap, block->allocation, tk__footprint(heap, block->capacity), process);
 }
 
 // The last user frees the context that holds the heap.
@@ -6934,7 +6978,7 @@ TK__PRIVATE bool tk__trim(tk_context *tk) {
         while (tk->free_blocks[size_class]) {
             tk__block *block = tk->free_blocks[size_class];
             tk->free_blocks[size_class] = block->next_free;
-            tk__heap_release(tk->heap, block);
+            tk__heap_release(tk->heap, block, &tk->process);
             trimmed = true;
         }
     }
@@ -6980,10 +7024,10 @@ TK__PRIVATE void tk__raise_out_of_memory(tk_context *tk, size_t size) {
 TK__PRIVATE tk__block *tk__new_block(tk_context *tk, size_t capacity, int size_class,
                                      tk__contents contents) {
     size_t size = tk__footprint(tk->heap, capacity);
-    char *allocation = (char *)tk__heap_allocate(tk->heap, size, contents);
+    char *allocation = (char *)tk__heap_allocate(tk->heap, size, contents, &tk->process);
     if (!allocation && tk__trim(tk)) {
         tk__tell_memory_watchers(tk, TK__REQUEST_RETRIED, NULL, size);
-        allocation = (char *)tk__heap_allocate(tk->heap, size, contents);
+        allocation = (char *)tk__heap_allocate(tk->heap, size, contents, &tk->process);
     }
     if (!allocation) {
         tk__raise_out_of_memory(tk, size);
@@ -7093,7 +7137,7 @@ TK__PRIVATE void tk__free(tk_context *tk, const void *memory) {
     tk->in_use -= block->capacity;
     if (tk->heap->buffer.start) {
         tk__tell_memory_watchers(tk, TK__BLOCK_DISCARDED, block, block->capacity);
-        tk__heap_release(tk->heap, block);
+        tk__heap_release(tk->heap, block, &tk->process);
         return;
     }
     if (tk->memory_watcher)
@@ -7112,7 +7156,7 @@ TK__PRIVATE void tk__discard(tk_context *tk, const void *memory) {
     tk__block *block = tk__block_of(memory);
     tk->in_use -= block->capacity;
     tk__tell_memory_watchers(tk, TK__BLOCK_DISCARDED, block, block->capacity);
-    tk__heap_release(tk->heap, block);
+    tk__heap_release(tk->heap, block, &tk->process);
 }
 
 // Makes room for item number `used` in a growing array. Returns the array, which may have moved,
@@ -9278,7 +9322,7 @@ TK__PRIVATE tk_context *tk__new_context(const tk_context_desc *desc) {
         return NULL;
     memset(tk, 0, sizeof *tk);
     tk->heap = &tk->own_heap;
-    if (!tk__guard_init(&tk->heap->lock)) {
+    if (!tk__monitor_init(&tk->heap->lock.monitor)) {
         if (!has_buffer)
             allocator.release(tk, sizeof *tk, allocator.user);
         return NULL;
@@ -9305,11 +9349,11 @@ TK__PRIVATE tk_context *tk__new_context(const tk_context_desc *desc) {
 }
 
 TK__PRIVATE void *tk__take_from_heap(size_t size, void *heap) {
-    return tk__heap_allocate((tk__heap *)heap, size, TK__RECORDS);
+    return tk__heap_allocate((tk__heap *)heap, size, TK__RECORDS, NULL);
 }
 
 TK__PRIVATE void tk__return_to_heap(void *memory, size_t size, void *heap) {
-    tk__heap_give_back((tk__heap *)heap, memory, size);
+    tk__heap_give_back((tk__heap *)heap, memory, size, NULL);
 }
 
 // A context for work beside that of `tk`, which must outlive it. It is on malloc and counts against
@@ -9322,6 +9366,7 @@ TK__PRIVATE tk_context *tk__new_side_context(const tk_context *tk) {
         return tk__new_context(NULL);
 #endif
     options.allocator = from_parent;
+    tk__share_guard(&tk->heap->lock);
     return tk__new_context(&options);
 }
 
@@ -9355,6 +9400,8 @@ TK_API tk_context *tk_create(const tk_context_desc *desc) {
 
 // Makes a zeroed `worker` a one-thread context that draws on the budget of `tk`.
 TK__PRIVATE void tk__init_worker_context(const tk_context *tk, tk_context *worker) {
+    if (!tk->heap->buffer.start) // no new lock could mend a buffer that a fork caught in a change
+        tk__share_guard(&tk->heap->lock);
     worker->heap = tk->heap;
     worker->isa = tk->isa;
     worker->threads = 1;
@@ -9583,6 +9630,12 @@ TK__PRIVATE bool tk__find_file(tk_context *tk, const char *path, tk__file_facts 
            (tk__is_system_trouble(errno) && tk__file_error(tk, "look for", path));
 }
 
+// False for a pipe, a device or a folder, and after an error if the system cannot tell.
+TK__PRIVATE bool tk__is_plain_or_absent(tk_context *tk, const char *path) {
+    tk__file_facts facts;
+    return tk__find_file(tk, path, &facts) ? facts.is_regular : !tk_failed(tk);
+}
+
 // Opens a file that need not exist, for reading. Finish with tk__close_optional.
 TK__PRIVATE FILE *tk__open_optional(tk_context *tk, const char *path) {
     errno = 0;
@@ -9674,10 +9727,13 @@ TK__PRIVATE int tk__make_parent_folders(char *path) {
     return refusal;
 }
 
-// A pipe or a device must be written to, never replaced.
-TK__PRIVATE bool tk__is_replaceable(const char *path) {
-    tk__file_facts facts;
-    return !tk__inspect(path, &facts) || facts.is_regular;
+// Makes the folders first. If one of them is what was refused, errno tells why.
+TK__PRIVATE FILE *tk__open_with_folders(char *path, const char *mode) {
+    int refusal = tk__make_parent_folders(path);
+    FILE *file = tk__fopen(path, mode);
+    if (!file && errno == ENOENT && refusal != 0)
+        errno = refusal;
+    return file;
 }
 
 // A private file stays private when it is replaced. Some file systems have no permissions to set.
@@ -9695,7 +9751,6 @@ TK__PRIVATE bool tk__is_temporary_ending(const char *text) {
 
 TK__PRIVATE bool tk__open_temporary(tk_context *tk, tk__output *output) {
     uint64_t unique = tk__subkey((uintptr_t)tk, (uint64_t)(tk_seconds() * 1e9));
-    int refusal;
     int tries = 0;
     do { // under a coarse clock, a leftover may have the same name
         tk__text number = tk__format(".%08x", (unsigned)unique++);
@@ -9703,16 +9758,13 @@ TK__PRIVATE bool tk__open_temporary(tk_context *tk, tk__output *output) {
         output->temporary = tk__concatenate(tk, output->path, number.text, ".tmp");
         if (!output->temporary)
             return false;
-        refusal = tk__make_parent_folders(output->temporary);
-        output->file = tk__fopen(output->temporary, "wbx");
+        output->file = tk__open_with_folders(output->temporary, "wbx");
     } while (!output->file && errno == EEXIST && ++tries < 16);
     // The exit of a forked child would write what is in the buffer a second time.
     if (output->file && tk->is_background)
         tk__unbuffer(output->file);
     if (output->file)
         tk__copy_permissions(tk, output->path, output->temporary);
-    else if (errno == ENOENT && refusal != 0)
-        errno = refusal;
     return output->file || tk__file_error(tk, "create", output->path);
 }
 
@@ -9721,10 +9773,10 @@ TK__PRIVATE bool tk__output_open(tk_context *tk, const char *path, tk__output *o
     if (!tk__check_given(tk, path && path[0], "the path"))
         return false;
     output->path = path;
-    tk__file_facts facts;
-    if (!tk__find_file(tk, path, &facts) || facts.is_regular)
+    bool is_plain = tk__is_plain_or_absent(tk, path);
+    if (is_plain || tk_failed(tk))
         return !tk_failed(tk) && tk__open_temporary(tk, output);
-    output->file = tk__fopen(path, "wb");
+    output->file = tk__fopen(path, "wb"); // a pipe or a device is written to, never replaced
     return output->file || tk__file_error(tk, "write", path);
 }
 
@@ -10514,10 +10566,13 @@ TK__PRIVATE void tk__replace_link(tk_context *tk, const char *path, const char *
     char *temporary = tk__concatenate(tk, path, ".tmp", "");
     if (!temporary)
         return;
+    int refusal = tk__make_parent_folders(temporary);
     tk__remove(temporary);
     if ((!tk__make_link(tk, temporary, target) || tk__rename(temporary, path) != 0) &&
-        errno != ENOSYS)
+        errno != ENOSYS) {
+        errno = errno == ENOENT && refusal != 0 ? refusal : errno;
         tk__file_error(tk, "link", path);
+    }
     tk__remove(temporary);
     tk__free(tk, temporary);
 }
@@ -19777,13 +19832,22 @@ TK__PRIVATE bool tk__spend_allowance(tk_context *tk, const tk_shape *shape) {
                      tk__text_or(tk->allowance->excess, "is far larger than its saved weights"));
 }
 
+TK__PRIVATE bool tk__only_counts(const tk_context *tk) {
+    return tk->allowance && tk->allowance->only_counts;
+}
+
+// How many values are in the block of a tensor that is made now.
+TK__PRIVATE int64_t tk__values_to_fill(const tk_context *tk, const tk_shape *shape) {
+    return tk__only_counts(tk) ? 0 : tk__count(shape);
+}
+
 // Its values are uninitialised. Both types take four bytes.
 TK__PRIVATE tk__tensor *tk__new_tensor(tk_context *tk, tk_dtype dtype, tk_shape shape,
                                        tk__layout layout) {
     if (tk_failed(tk) || !tk__check_shape(tk, &shape) ||
         (tk->allowance && !tk__spend_allowance(tk, &shape)))
         return NULL;
-    return tk__wrap(tk, tk__new_floats(tk, tk__count(&shape)), dtype, shape, layout);
+    return tk__wrap(tk, tk__new_floats(tk, tk__values_to_fill(tk, &shape)), dtype, shape, layout);
 }
 
 TK__PRIVATE tk__tensor *tk__new_like(tk_context *tk, const tk__tensor *x) {
@@ -20565,7 +20629,7 @@ TK__PRIVATE tk__tensor *tk__from_array(tk_context *tk, tk_dtype dtype, const voi
                                        tk_shape shape) {
     tk__tensor *x = tk__new_tensor(tk, dtype, shape, TK__ROW_MAJOR);
     if (x && tk__numel(x) > 0 && tk__check_given(tk, values != NULL, "the array of values"))
-        memcpy(x->data, values, (size_t)tk__numel(x) * sizeof(float));
+        memcpy(x->data, values, (size_t)tk__values_to_fill(tk, &shape) * sizeof(float));
     return x;
 }
 
@@ -20584,7 +20648,7 @@ TK_API tk_tensor tk_from_ints(tk_context *tk, const int32_t *values, tk_shape sh
 TK__PRIVATE tk__tensor *tk__full(tk_context *tk, tk_shape shape, float value) {
     tk__tensor *x = tk__new_tensor(tk, TK_DTYPE_F32, shape, TK__ROW_MAJOR);
     float *values = tk__values(x);
-    for (int64_t left = x ? tk__numel(x) : 0; left > 0; left--)
+    for (int64_t left = x ? tk__values_to_fill(tk, &shape) : 0; left > 0; left--)
         *values++ = value;
     return x;
 }
@@ -20601,7 +20665,7 @@ TK__PRIVATE tk__tensor *tk__random_tensor(tk_context *tk, tk__stream stream,
     tk__tensor *x = tk__new_tensor(tk, TK_DTYPE_F32, shape, TK__ROW_MAJOR);
     bool stays_unset = x && tk->allowance && tk->allowance->leaves_weights_unset &&
                        shape.rank >= 2 && stream == TK__STREAM_WEIGHTS;
-    if (x && !stays_unset)
+    if (x && !stays_unset && !tk__only_counts(tk))
         tk__random_kernel(tk, stream, draw, tk__values(x), tk__numel(x), offset, scale);
     return x;
 }
@@ -25362,7 +25426,7 @@ TK__PRIVATE void tk__count_lent(tk__block *block, int change) {
     tk__heap *heap = block->lender;
     if (tk__atomic_add(&block->references, change) > 0)
         return;
-    tk__heap_release(heap, block);
+    tk__heap_release(heap, block, NULL);
     tk__leave_heap(heap);
 }
 
@@ -25374,6 +25438,7 @@ TK__PRIVATE void tk__lend(tk_context *owner, const void *memory) {
     owner->in_use -= block->capacity;
     tk__tell_memory_watchers(owner, TK__BLOCK_DISCARDED, block, block->capacity);
     tk__heap *heap = owner->heap;
+    tk__share_guard(&heap->lock);
     tk__take_guard(&heap->lock);
     if (!heap->count_lent) // earlier borrowers may be reading it
         heap->count_lent = tk__count_lent;
@@ -28556,7 +28621,7 @@ TK_API tk_module *tk_embedding_layer(tk_context *tk, const tk_embedding_layer_de
     tk__tensor *weight = tk__random_tensor(tk, TK__STREAM_WEIGHTS, tk__random_normal,
                                            TK_SHAPE(options.count, options.width), 0,
                                            (float)tk__double_or(options.deviation, 1));
-    if (weight && op.padding_id.set)
+    if (weight && op.padding_id.set && !tk__only_counts(tk))
         memset(tk__values(weight) + (int64_t)op.padding_id.value * options.width, 0,
                (size_t)options.width * sizeof(float));
     tk__attach_weight(layer, "weight", weight, true);
@@ -32550,10 +32615,12 @@ TK__PRIVATE void tk__make_batch(tk_context *tk, const tk__recipe *recipe,
     tk_loader_position own = {position.epoch, position.sample + tk__shard_offset(recipe)};
     int count = tk__shard_samples(recipe, tk__samples_at(recipe, position));
     batch->count = 0;
+    tk->process = TK__ASKS_ONCE; // no fork comes between a batch's samples
     if (count > 0)
         tk__load_batch(tk, recipe, own, count, batch, skips);
     if (recipe->desc.shards > 1)
         tk__load_stand_in(tk, recipe, position, batch);
+    tk->process = 0;
 }
 
 // ===== data/prefetch.h ===========================================================================
@@ -38064,7 +38131,8 @@ TK__PRIVATE tk_table *tk__read_table(tk_context *tk, const tk_table_desc *desc, 
     // A pipe cannot be read twice, so it is held in memory.
     tk_source source = desc->source;
     tk__input piped = TK__ZERO;
-    if (source.path && !tk__is_replaceable(source.path) && tk__input_open(tk, source, &piped)) {
+    if (source.path && !tk__is_plain_or_absent(tk, source.path) && !tk_failed(tk) &&
+        tk__input_open(tk, source, &piped)) {
         tk_source held = {NULL, piped.data, piped.size};
         source = held;
     }
@@ -51469,6 +51537,97 @@ TK_API void tk_print_registry(const tk_registry *registry, const char *name) {
         tk__print_line(tk, tk__format("example: %s", entry->example));
 }
 
+// ===== config/model_folder.h =====================================================================
+// What saving and loading a model agree on: the files, the version and the limits.
+// Every later release must read every earlier version. Options at zero are not written, so changing
+// a layer's default, or the name of a type or a field, needs a new version.
+
+#define TK__MODEL_FORMAT 1
+#define TK__MODEL_FORMAT_KEY "trainkit_format"
+#define TK__MODEL_KEY "trainkit_model"
+
+#define TK__LARGEST_MODEL_CONFIG (4 << 20)
+#define TK__MOST_SAVED_WEIGHTS 10000
+#define TK__SPARE_VALUES 1e6
+
+// Tied weights are each built before they are tied, so their number of values needs a bound that
+// follows from the file.
+TK__PRIVATE bool tk__within_saved_limits(int64_t names, double stored_values, double named_values) {
+    return names <= TK__MOST_SAVED_WEIGHTS && named_values <= 64 * stored_values + TK__SPARE_VALUES;
+}
+
+// Whether the file is missing, or a plain one that is small enough to be read as a model's config.
+TK__PRIVATE bool tk__could_be_model_config(tk_context *tk, const char *path) {
+    if (!tk__is_plain_or_absent(tk, path))
+        return false;
+    FILE *file = tk__fopen(path, "rb");
+    size_t size = file ? tk__expected_size(file) : 0;
+    if (file)
+        tk__fclose(file);
+    return size <= TK__LARGEST_MODEL_CONFIG;
+}
+
+// ===== config/sizing.h ===========================================================================
+// Sizing a new model before it is built. No saved weights show whether its config is honest, so it
+// is first made with tensors that have shapes but no values.
+
+#define TK__MOST_NEW_VALUES 2e9
+
+typedef struct tk__sizing {
+    tk__allowance allowance;
+    double bytes; // of the parameters so far; a tied one counts once
+    tk__allowance *outer;
+    bool detect_nan;
+} tk__sizing;
+
+TK__PRIVATE tk__allowance tk__new_model_allowance(void) {
+    tk__allowance allowance = {TK__MOST_SAVED_WEIGHTS, TK__MOST_NEW_VALUES, true, false,
+                               "passes the limit of 2 billion values or 10000 tensors"};
+    return allowance;
+}
+
+// Until tk__end_sizing, only constructors that leave their weights' values alone may run.
+TK__PRIVATE void tk__begin_sizing(tk_context *tk, tk__sizing *sizing) {
+    sizing->allowance = tk__new_model_allowance();
+    sizing->allowance.only_counts = true;
+    sizing->bytes = 0;
+    sizing->outer = tk->allowance;
+    sizing->detect_nan = tk->detect_nan;
+    tk->allowance = &sizing->allowance;
+    tk->detect_nan = false;
+}
+
+// Counts a module without values, and releases it.
+TK__PRIVATE void tk__add_to_sizing(tk__sizing *sizing, tk_module *module) {
+    sizing->bytes += (double)tk_parameter_count(module) * (double)sizeof(float);
+    tk_release(module);
+}
+
+// Linux grants more than it has, and kills the process later. Zero on other systems.
+TK__PRIVATE double tk__machine_memory(void) {
+    long long kibibytes = strtoll(tk__system_line("/proc/meminfo", "MemTotal:").text, NULL, 10) +
+                          strtoll(tk__system_line("/proc/meminfo", "SwapTotal:").text, NULL, 10);
+    return 1024 * (double)kibibytes;
+}
+
+TK__PRIVATE bool tk__check_room(tk_context *tk, double bytes, const char *what, double room) {
+    return tk__check(
+        tk, room == 0 || (double)tk->in_use + bytes <= room, TK_ERR_MEMORY,
+        "out of memory: the model's %lld bytes, with %zu in use, would pass %s of %lld",
+        (long long)bytes, tk->in_use, what, (long long)room);
+}
+
+// Returns whether the model may be built.
+TK__PRIVATE bool tk__end_sizing(tk_context *tk, const tk__sizing *sizing) {
+    double bytes = sizing->bytes;
+    tk->allowance = sizing->outer;
+    tk->detect_nan = sizing->detect_nan;
+    return !tk_failed(tk) &&
+           tk__check_room(tk, bytes, "the memory limit", (double)tk->heap->limit) &&
+           tk__check_room(tk, bytes, "the buffer's size", (double)tk->heap->buffer.size) &&
+           (bytes < 1e8 || tk__check_room(tk, bytes, "the machine's memory", tk__machine_memory()));
+}
+
 // ===== config/build.h ============================================================================
 // Building an object, and the objects within it, from settings.
 // An object that was built for another. The builder uses it until the end, since a constructor that
@@ -51484,6 +51643,7 @@ typedef struct tk__builder {
     const tk_registry *registry;
     bool only_checks; // so that a wrong key shows before a large dataset is read
     bool is_in_users_type;
+    tk__sizing *sizing; // of the model that is being sized or built
     tk__built_part *parts;
     int part_count;
 } tk__builder;
@@ -51551,14 +51711,26 @@ TK__PRIVATE const tk__registered *tk__find_type(tk__builder *builder, const tk__
     return item;
 }
 
-// `extra` takes further keys, which are not the type's own.
-TK__PRIVATE void *tk__build_object(tk__builder *builder, const tk__setting *setting,
-                                   const char *kind, tk__form extra) {
+TK__PRIVATE bool tk__is_module_type(const tk__registered *item) {
+    return tk__has_kind(item, "model") || tk__has_kind(item, "layer");
+}
+
+// A user's constructor may read its weights. A container's parts are sized one by one.
+TK__PRIVATE bool tk__can_be_sized(const tk__registered *item) {
+    for (const tk_field *field = item->entry.fields; field && field->name; field++) {
+        if (field->type == TK_FIELD_OBJECT)
+            return false;
+    }
+    return item->is_built_in && tk__is_module_type(item);
+}
+
+TK__PRIVATE void *tk__construct(tk__builder *builder, const tk__setting *setting,
+                                const tk__setting *type, const tk__registered *item,
+                                tk__form extra) {
     tk__config_reader *reader = &builder->reader;
     tk_context *tk = reader->tk;
-    const tk__setting *type = tk__type_setting(reader, setting);
-    const tk__registered *item = type ? tk__find_type(builder, type, kind) : NULL;
-    void *desc = item ? tk__allocate_zeroed(tk, 1, item->entry.desc_size) : NULL;
+    bool sizes = builder->only_checks && builder->sizing && tk__can_be_sized(item);
+    void *desc = tk__allocate_zeroed(tk, 1, item->entry.desc_size);
     if (!desc)
         return NULL;
     tk_registration entry = item->entry; // a constructor may register more
@@ -51570,7 +51742,7 @@ TK__PRIVATE void *tk__build_object(tk__builder *builder, const tk__setting *sett
     tk__form forms[3] = {{entry.fields, desc}, extra, {tk__type_field, (void *)&name}};
     void *object = NULL;
     if ((type == setting || tk__read_forms(reader, setting, forms, TK__COUNT_OF(forms))) &&
-        !builder->only_checks) {
+        (sizes || !builder->only_checks)) {
         object = entry.create(tk, desc, entry.user);
         if (!object)
             tk_fail(tk, "its constructor returned NULL");
@@ -51579,7 +51751,36 @@ TK__PRIVATE void *tk__build_object(tk__builder *builder, const tk__setting *sett
     reader->owner = outer_owner;
     builder->is_in_users_type = was_in_users_type;
     tk__free(tk, desc);
-    return object;
+    if (sizes)
+        tk__add_to_sizing(builder->sizing, (tk_module *)object);
+    return sizes ? NULL : object;
+}
+
+// `extra` takes further keys, which are not the type's own. A new model is sized first, as a whole.
+TK__PRIVATE void *tk__build_object(tk__builder *builder, const tk__setting *setting,
+                                   const char *kind, tk__form extra) {
+    tk__config_reader *reader = &builder->reader;
+    tk_context *tk = reader->tk;
+    const tk__setting *type = tk__type_setting(reader, setting);
+    const tk__registered *item = type ? tk__find_type(builder, type, kind) : NULL;
+    if (!item)
+        return NULL;
+    if (builder->only_checks || builder->sizing || tk->allowance || !tk__is_module_type(item))
+        return tk__construct(builder, setting, type, item, extra);
+    tk__sizing sizing;
+    tk__begin_sizing(tk, &sizing);
+    builder->sizing = &sizing;
+    builder->only_checks = true;
+    tk__construct(builder, setting, type, item, extra);
+    builder->only_checks = false;
+    bool is_sound = !tk_failed(tk);
+    void *model = NULL;
+    if (tk__end_sizing(tk, &sizing))
+        model = tk__construct(builder, setting, type, item, extra);
+    else if (is_sound)
+        tk__check_built(reader, setting);
+    builder->sizing = NULL;
+    return model;
 }
 
 TK__PRIVATE void *tk__hold_part(tk__builder *builder, void *object) {
@@ -51982,7 +52183,7 @@ static const tk_field tk__run_config_fields[] = {
     TK__RUN_PART("output_mapping", trainer.output_mapping.renames, TEXT, NULL, NULL,
                  "renames the model's outputs"),
     TK_RANGE_FIELD(tk__run_config, threads, INT, 0, 1024, "0 is one for each core"),
-    TK_RANGE_FIELD(tk__run_config, memory_limit, INT64, 0, DBL_MAX, "in bytes; 0 is none"),
+    TK_RANGE_FIELD(tk__run_config, memory_limit, INT64, 0, DBL_MAX, "in bytes; can only lower it"),
     TK__SECTION_FIELD("train_cfg", tk__run_config, train_cfg, "for training only; see Options"),
     TK__SECTION_FIELD("eval_cfg", tk__run_config, eval_cfg, "for evaluation only; see Options"),
     TK_END_FIELDS,
@@ -52103,7 +52304,8 @@ TK__PRIVATE void tk__configure_context(tk_context *tk, const tk__run_plan *plan)
         memset(&tk->random, 0, sizeof tk->random);
         tk->random.seed = (uint64_t)plan->training.seed;
     }
-    if (plan->run.memory_limit >= 0) {
+    uint64_t limit = tk->heap->limit; // a config may only lower it
+    if (plan->run.memory_limit > 0 && (limit == 0 || (uint64_t)plan->run.memory_limit < limit)) {
         tk__take_guard(&tk->heap->lock);
         tk->heap->limit = (size_t)tk__min(plan->run.memory_limit, (int64_t)(SIZE_MAX / 2));
         tk__drop_guard(&tk->heap->lock);
@@ -54597,9 +54799,11 @@ TK__PRIVATE bool tk__read_log_line(tk_context *tk, FILE *file, bool is_csv, tk__
 }
 
 TK__PRIVATE bool tk__is_log_in_the_way(tk_context *tk, const tk__log_file *log) {
-    FILE *file = tk__is_replaceable(log->path) ? tk__open_optional(tk, log->path) : NULL;
+    if (!tk__is_plain_or_absent(tk, log->path))
+        return false;
+    FILE *file = tk__open_optional(tk, log->path);
     if (!file)
-        return errno == EACCES && tk__is_replaceable(log->path);
+        return errno == EACCES;
     bool has_contents = tk__getc(file) != EOF;
     tk__close_optional(tk, file, log->path);
     return has_contents;
@@ -54626,9 +54830,9 @@ TK__PRIVATE void tk__append_to_log_from(tk_context *tk, tk__log_file *log, FILE 
 TK__PRIVATE bool tk__rewrite_log(tk_context *tk, tk__log_file *log) {
     if (!log->file)
         tk__remove_leftovers(tk, log->path);
+    bool is_regular = tk__is_plain_or_absent(tk, log->path);
     if (tk_failed(tk))
         return false;
-    bool is_regular = tk__is_replaceable(log->path);
     bool keeps = log->is_ours && is_regular;
     FILE *old = keeps ? tk__fopen(log->path, "rb") : NULL;
     if (keeps && !old && errno != ENOENT)
@@ -57152,12 +57356,9 @@ TK__PRIVATE bool tk__replace_service_tail(tk__service_file *file, const tk__byte
 
 // With a `size` it goes on from there in a file that exists.
 TK__PRIVATE bool tk__open_service_file(tk_context *tk, tk__service_file *file) {
-    int refusal = tk__make_parent_folders(file->path);
-    file->stream = tk__fopen(file->path, file->size > 0 ? "r+b" : "wb");
+    file->stream = tk__open_with_folders(file->path, file->size > 0 ? "r+b" : "wb");
     if (file->stream)
         tk__unbuffer(file->stream);
-    else if (errno == ENOENT && refusal != 0)
-        errno = refusal;
     return file->stream || tk__file_error(tk, "create", file->path);
 }
 
@@ -58162,8 +58363,7 @@ TK__PRIVATE FILE *tk__claim_folder(tk_context *tk, const char *folder) {
     char *path = tk_failed(tk) ? NULL : tk__concatenate(tk, folder, "/.lock", "");
     if (!path)
         return NULL;
-    tk__make_parent_folders(path);
-    FILE *claim = tk__fopen(path, "ab");
+    FILE *claim = tk__open_with_folders(path, "ab");
     if (!claim)
         tk__file_error(tk, "write in", folder);
     if (claim && tk__is_locked_elsewhere(claim)) {
@@ -60591,8 +60791,8 @@ TK__PRIVATE void tk__free_bucket(tk_context *tk, const tk_bucket_desc *desc) {
 
 // Opening a pipe would wait, and a folder opens but cannot be read.
 TK__PRIVATE FILE *tk__open_plain_file(tk_context *tk, const char *path) {
-    if (tk_failed(tk) ||
-        !tk__check(tk, tk__is_replaceable(path), TK_ERR_FILE, "\"%s\" is not a plain file", path))
+    if (tk_failed(tk) || !tk__check(tk, tk__is_plain_or_absent(tk, path), TK_ERR_FILE,
+                                    "\"%s\" is not a plain file", path))
         return NULL;
     FILE *file = tk__fopen(path, "rb");
     if (!file)
@@ -62194,10 +62394,9 @@ typedef struct tk__event_file {
 
 // Returns 0, or the errno.
 TK__PRIVATE int tk__create_event_file(tk__event_file *events) {
-    int refusal = tk__make_parent_folders(events->path);
-    events->file = tk__fopen(events->path, "wbx");
+    events->file = tk__open_with_folders(events->path, "wbx");
     if (!events->file)
-        return errno == ENOENT && refusal != 0 ? refusal : errno;
+        return errno;
     tk__unbuffer(events->file); // so that fwrite tells how much is in the file
     return 0;
 }
@@ -63862,36 +64061,6 @@ TK__PRIVATE void tk__describe_module(tk__describer to, const tk_module *module) 
     tk__say(&to, "}");
 }
 
-// ===== config/model_folder.h =====================================================================
-// What saving and loading a model agree on: the files, the version and the limits.
-// Every later release must read every earlier version. Options at zero are not written, so changing
-// a layer's default, or the name of a type or a field, needs a new version.
-
-#define TK__MODEL_FORMAT 1
-#define TK__MODEL_FORMAT_KEY "trainkit_format"
-#define TK__MODEL_KEY "trainkit_model"
-
-#define TK__LARGEST_MODEL_CONFIG (4 << 20)
-#define TK__MOST_SAVED_WEIGHTS 10000
-#define TK__SPARE_VALUES 1e6
-
-// Tied weights are each built before they are tied, so their number of values needs a bound that
-// follows from the file.
-TK__PRIVATE bool tk__within_saved_limits(int64_t names, double stored_values, double named_values) {
-    return names <= TK__MOST_SAVED_WEIGHTS && named_values <= 64 * stored_values + TK__SPARE_VALUES;
-}
-
-// Whether the file is missing, or a plain one that is small enough to be read as a model's config.
-TK__PRIVATE bool tk__could_be_model_config(const char *path) {
-    if (!tk__is_replaceable(path))
-        return false;
-    FILE *file = tk__fopen(path, "rb");
-    size_t size = file ? tk__expected_size(file) : 0;
-    if (file)
-        tk__fclose(file);
-    return size <= TK__LARGEST_MODEL_CONFIG;
-}
-
 // ===== config/save_model.h =======================================================================
 // Writing a model's folder: its weights, and a config.json that says how to build it.
 
@@ -63956,7 +64125,7 @@ typedef enum tk__older_config {
 // A model's config, ours or Hugging Face's, belongs to the weights that are being replaced.
 TK__PRIVATE tk__older_config tk__judge_older_config(tk_context *tk, const char *path,
                                                     const tk__bytes *json) {
-    if (!tk__could_be_model_config(path))
+    if (!tk__could_be_model_config(tk, path))
         return TK__CONFIG_FOREIGN;
     tk__bytes older = TK__ZERO;
     tk__older_config verdict = TK__CONFIG_STALE;
@@ -65532,7 +65701,7 @@ TK__PRIVATE void tk__keep_sample(tk_context *tk, tk__cache *cache, int64_t index
         return;
     size_t capacity;
     tk__size_class(size, &capacity);
-    tk__take_guard(&cache->lock);
+    tk__take_guard_knowing(&cache->lock, &tk->process);
     if (!cache->samples[index] && cache->store.in_use + capacity <= cache->limit) {
         cache->samples[index] = (char *)tk__allocate(&cache->store, 1, size);
         tk_clear_error(&cache->store);
@@ -65812,13 +65981,27 @@ TK__PRIVATE void *tk__make_cache(tk_context *tk, const void *desc, void *user) {
     return tk_cached_dataset(part->dataset, &part->cache);
 }
 
-TK__MAKER(argmax_dataset, tk_argmax_desc)
+// No file vouches for a random dataset's size, and splits, caches and loaders allocate by it.
+TK__PRIVATE void *tk__bound_random_dataset(tk_context *tk, tk_dataset *dataset) {
+    if (dataset && tk__check_range(tk, "size", (double)dataset->size, 1, 1e7))
+        tk__check_range(tk, "the number of values in a sample",
+                        (double)tk__count(&dataset->fields[0].shape), 0, 4e6);
+    return tk__finish_object(tk, dataset);
+}
+
+#define TK__RANDOM_MAKER(name, desc_type)                                                          \
+    TK__PRIVATE void *tk__make_##name(tk_context *tk, const void *desc, void *user) {              \
+        (void)user;                                                                                \
+        return tk__bound_random_dataset(tk, tk_##name(tk, (const desc_type *)desc));               \
+    }
+
+TK__RANDOM_MAKER(argmax_dataset, tk_argmax_desc)
 TK__MAKER(idx_dataset, tk_idx_dataset_desc)
-TK__MAKER(random_classification_dataset, tk_random_dataset_desc)
-TK__MAKER(random_regression_dataset, tk_random_dataset_desc)
-TK__MAKER(random_image_dataset, tk_random_dataset_desc)
-TK__MAKER(random_segmentation_dataset, tk_random_dataset_desc)
-TK__MAKER(random_text_dataset, tk_random_dataset_desc)
+TK__RANDOM_MAKER(random_classification_dataset, tk_random_dataset_desc)
+TK__RANDOM_MAKER(random_regression_dataset, tk_random_dataset_desc)
+TK__RANDOM_MAKER(random_image_dataset, tk_random_dataset_desc)
+TK__RANDOM_MAKER(random_segmentation_dataset, tk_random_dataset_desc)
+TK__RANDOM_MAKER(random_text_dataset, tk_random_dataset_desc)
 
 #define TK__RANDOM_ENTRY(title, name, help)                                                        \
     TK__ENTRY("dataset", title, name, tk_random_dataset_desc, tk__random_dataset_fields, help, NULL)
@@ -72460,7 +72643,7 @@ TK__PRIVATE void tk__destroy_image_folder(void *object) {
     tk_context *tk = self->folder.base.object.tk;
     for (int64_t i = 0; self->cache && i < self->folder.base.size; i++) {
         if (self->cache[i].values)
-            tk__heap_release(tk->heap, tk__block_of(self->cache[i].values));
+            tk__heap_release(tk->heap, tk__block_of(self->cache[i].values), NULL);
     }
     tk__free(tk, self->cache);
     tk__free_folder_dataset(self);
@@ -72474,18 +72657,19 @@ TK__PRIVATE void tk__cache_picture(tk_context *tk, tk__picture *slot, tk__pictur
         return;
     tk__allow(block + 1, size);
     picture.values = memcpy(block + 1, picture.values, size);
-    tk__take_guard(&tk->heap->lock);
+    tk__take_guard_knowing(&tk->heap->lock, &tk->process);
     bool is_first = !slot->values;
     if (is_first)
         memcpy(slot, &picture, offsetof(tk__picture, values));
     tk__drop_guard(&tk->heap->lock);
-    tk__take_guard(&tk->heap->lock); // so that a fork never finds values without their sizes
+    // Taken twice, so that a fork never finds values without their sizes.
+    tk__take_guard_knowing(&tk->heap->lock, &tk->process);
     is_first = !slot->values;
     if (is_first)
         slot->values = picture.values;
     tk__drop_guard(&tk->heap->lock);
     if (!is_first)
-        tk__heap_release(tk->heap, block);
+        tk__heap_release(tk->heap, block, &tk->process);
 }
 
 TK__PRIVATE void tk__load_image_sample(tk_context *tk, const tk__image_folder *self, int64_t index,
@@ -72493,7 +72677,7 @@ TK__PRIVATE void tk__load_image_sample(tk_context *tk, const tk__image_folder *s
     const tk__labelled_file *file = &self->folder.files[index];
     tk__picture picture = TK__ZERO;
     if (self->cache) {
-        tk__take_guard(&tk->heap->lock);
+        tk__take_guard_knowing(&tk->heap->lock, &tk->process);
         picture = self->cache[index];
         tk__drop_guard(&tk->heap->lock);
     }
@@ -73462,7 +73646,7 @@ TK_API int64_t tk_ring_size(tk_ring *ring) {
 TK__PRIVATE void tk__copy_ring_runs(tk_context *tk, tk_ring *ring, int count, int length,
                                     void **rows) {
     const tk_dataset *slots = &ring->slots->base;
-    tk__take_guard(&ring->lock);
+    tk__take_guard_knowing(&ring->lock, &tk->process);
     int64_t held = tk__min(ring->added, slots->size);
     if (held < length)
         tk__raise(tk, TK_ERR_ARGUMENT, "the ring holds %lld steps, but a sample needs %d",
@@ -74663,7 +74847,7 @@ TK__PRIVATE void tk__fetch_export_sample(tk__exporter *self, const tk_state *sta
 TK__PRIVATE void tk__try_creating(tk_context *tk, const char *path) {
     tk__output output = TK__ZERO;
     output.path = path;
-    if (!tk_failed(tk) && tk__is_replaceable(path) && tk__open_temporary(tk, &output)) {
+    if (!tk_failed(tk) && tk__is_plain_or_absent(tk, path) && tk__open_temporary(tk, &output)) {
         tk__fclose(output.file);
         tk__remove(output.temporary);
     }
@@ -77424,9 +77608,7 @@ TK__PRIVATE bool tk__is_known_absent(tk_context *tk, const tk__hub *hub, const c
 // A cache that cannot be written to goes without the mark.
 TK__PRIVATE void tk__mark_absent(tk_context *tk, const tk__hub *hub, const char *file) {
     char *path = tk__commit_path(tk, hub, ".no_exist", file);
-    if (path)
-        tk__make_parent_folders(path);
-    FILE *mark = path ? tk__fopen(path, "ab") : NULL;
+    FILE *mark = path ? tk__open_with_folders(path, "ab") : NULL;
     if (mark)
         tk__fclose(mark);
     tk__free(tk, path);
@@ -77442,7 +77624,6 @@ TK__PRIVATE void tk__link_blob(tk_context *tk, const tk__hub *hub, const char *f
     tk__bytes_add(tk, &target, "", 1);
     char *path = tk__commit_path(tk, hub, "snapshots", file);
     if (path) {
-        tk__make_parent_folders(path);
         tk__replace_link(tk, path, (const char *)target.data);
         if (!tk_failed(tk) && !tk__file_exists(tk, path) && !tk_failed(tk) &&
             tk__rename(blob, path) != 0)
@@ -77674,10 +77855,8 @@ TK__PRIVATE FILE *tk__lock_blob(tk_context *tk, const tk__blob_download *downloa
     char *path = tk__concatenate(tk, hub->cache, tk__format("/.locks/%s/", hub->model.text).text,
                                  tk__format("%s.lock", download->about->etag.text).text);
     FILE *lock = NULL;
-    if (path)
-        tk__make_parent_folders(path);
     for (int waits = 0; path && !lock; waits++) {
-        lock = tk__fopen(path, "ab");
+        lock = tk__open_with_folders(path, "ab");
         if (!lock) {
             tk__file_error(tk, "create", path);
             break;
@@ -77705,7 +77884,7 @@ TK__PRIVATE void tk__open_download(tk_context *tk, tk__blob_download *download, 
         tk__remove(download->path);
     download->size = 0;
     download->hash = tk__sha256_start();
-    download->file = tk__fopen(download->path, "a+b");
+    download->file = tk__open_with_folders(download->path, "a+b");
     if (!download->file) {
         tk__file_error(tk, "create", download->path);
         return;
@@ -77818,7 +77997,6 @@ TK__PRIVATE void tk__download_blob(tk_context *tk, tk__blob_download *download, 
     download->path = tk__concatenate(tk, blob, ".incomplete", "");
     if (!download->path)
         return;
-    tk__make_parent_folders(download->path);
     tk__open_download(tk, download, download->about->size < 0);
     if (!tk_failed(tk))
         tk__download_with_progress(tk, download);
@@ -78807,6 +78985,8 @@ static const tk_field tk__pretrained_fields[] = {
 TK__PRIVATE void *tk__make_pretrained(tk_context *tk, const void *desc, void *user) {
     const tk__pretrained_choice *choice = (const tk__pretrained_choice *)desc;
     (void)user;
+    if (tk__only_counts(tk) && !choice->desc.from_scratch)
+        return tk_sequential(tk, NULL, 0); // counts as nothing, since its checkpoint bounds it
     tk_pretrained loaded = tk_from_pretrained(tk, choice->name, &choice->desc);
     tk_release(loaded.tokenizer);
     return loaded.model;
@@ -78915,7 +79095,7 @@ TK__PRIVATE bool tk__check_model_format(tk_context *tk, const tk__input *input,
 TK__PRIVATE bool tk__read_model_config(tk_context *tk, const char *path, tk__model_files *files) {
     tk__input *input = &files->config;
     tk_source source = {path, NULL, 0};
-    if (!tk__check(tk, tk__could_be_model_config(path), TK_ERR_FORMAT,
+    if (!tk__check(tk, tk__could_be_model_config(tk, path), TK_ERR_FORMAT,
                    "\"%s\" is not a plain file of at most 4 MiB", path) ||
         !tk__input_open(tk, source, input) || !tk__decode_config(tk, input) ||
         !tk__json_parse(tk, input, 0, input->size, &files->document) ||
@@ -79039,8 +79219,8 @@ TK__PRIVATE tk_module *tk__load_model(const tk_registry *registry, const char *f
     tk_source weights = {weights_path, NULL, 0};
     tk_module *model = NULL;
     if (!tk_failed(tk) && tk__read_model_config(tk, config_path, &files) &&
-        tk__check(tk, tk__is_replaceable(weights_path), TK_ERR_FORMAT, "\"%s\" is not a plain file",
-                  weights_path) &&
+        tk__check(tk, tk__is_plain_or_absent(tk, weights_path), TK_ERR_FORMAT,
+                  "\"%s\" is not a plain file", weights_path) &&
         tk__input_open(tk, weights, &files.weights) &&
         tk__read_safetensors(tk, &files.weights, &files.stored))
         model = tk__build_architecture(registry, &files);
@@ -79513,7 +79693,8 @@ TK__PRIVATE bool tk__read_shard_header(tk_context *tk, tk__shard *shard) {
 TK__PRIVATE void tk__open_shard(tk_context *tk, tk__shards *shards, char *path) {
     tk__shard *shard = &shards->items[shards->count++];
     shard->path = path;
-    if (!tk__check(tk, tk__is_replaceable(path), TK_ERR_FORMAT, "\"%s\" is not a plain file", path))
+    if (!tk__check(tk, tk__is_plain_or_absent(tk, path), TK_ERR_FORMAT,
+                   "\"%s\" is not a plain file", path))
         return;
     shard->file = tk__fopen(path, "rb");
     if (!(shard->file ? tk__read_shard_header(tk, shard) : tk__file_error(tk, "open", path)))
@@ -79530,7 +79711,7 @@ TK__PRIVATE bool tk__read_small_file(tk_context *tk, tk__repository *repository,
     char *path = tk__repository_file(tk, repository, file);
     tk_source source = {path, NULL, 0};
     bool is_read = path &&
-                   tk__check(tk, tk__could_be_model_config(path), TK_ERR_FORMAT,
+                   tk__check(tk, tk__could_be_model_config(tk, path), TK_ERR_FORMAT,
                              "\"%s\" is not a plain file of at most 4 MiB", path) &&
                    tk__input_open(tk, source, input);
     input->name = file;
@@ -81027,13 +81208,11 @@ TK__PRIVATE void tk__fill_pretrained(tk_context *tk, tk_module *model, const tk_
 // From a repository to a model and its tokenizer.
 
 #ifndef TRAINKIT_NO_PRETRAINED
-#define TK__MOST_NEW_VALUES 2e9      // of a model from scratch
 #define TK__MOST_NEW_HEAD_VALUES 1e8 // beyond what a checkpoint accounts for
 
 // What the family may make. A tied weight is made for each of its names before it is tied.
 TK__PRIVATE tk__allowance tk__pretrained_allowance(const tk__shards *shards) {
-    tk__allowance allowance = {TK__MOST_SAVED_WEIGHTS, TK__MOST_NEW_VALUES, true,
-                               "passes the limit of 2 billion values or 10000 tensors"};
+    tk__allowance allowance = tk__new_model_allowance();
     if (shards) {
         allowance.tensors = 4 * shards->tensors + 1000;
         allowance.values = 4 * shards->values + TK__MOST_NEW_HEAD_VALUES;
@@ -81043,15 +81222,14 @@ TK__PRIVATE tk__allowance tk__pretrained_allowance(const tk__shards *shards) {
 }
 
 TK__PRIVATE tk_module *tk__build_family(tk_context *tk, const tk__pretrained_settings *settings,
-                                        const tk__shards *shards) {
+                                        tk__allowance *allowance) {
     tk__text type = tk__format("%.*s", TK_MAX_NAME - 1, tk__class_name(settings).text);
     tk_module *model = tk__new_module(tk, type.text, settings, settings->family->settings_size);
     if (!model)
         return NULL;
-    tk__allowance allowance = tk__pretrained_allowance(shards);
     tk__allowance *outer = tk->allowance;
     tk_scope scope = tk_scope_begin(tk);
-    tk->allowance = &allowance;
+    tk->allowance = allowance;
     settings->family->build(tk, model);
     tk->allowance = outer;
     tk_scope_end(tk, scope);
@@ -81063,6 +81241,15 @@ TK__PRIVATE tk_module *tk__build_family(tk_context *tk, const tk__pretrained_set
     model->is_classifier = tk__has_labels(settings->head) || settings->head == TK_HEAD_MASKED_LM ||
                            settings->head == TK_HEAD_MULTIPLE_CHOICE;
     return tk__finish_module(tk, model);
+}
+
+TK__PRIVATE void tk__size_family(tk_context *tk, const tk__pretrained_settings *settings) {
+    tk__sizing sizing;
+    tk__begin_sizing(tk, &sizing);
+    tk_module *hollow = tk__build_family(tk, settings, &sizing.allowance);
+    tk__add_to_sizing(&sizing, hollow);
+    tk__enter(tk, "tk_from_pretrained");
+    tk__end_sizing(tk, &sizing);
 }
 
 TK__PRIVATE bool tk__keep_if_there(tk_context *tk, tk__repository *repository, tk_module *model,
@@ -81103,13 +81290,19 @@ TK__PRIVATE tk_module *tk__load_pretrained(tk_context *tk, tk__repository *repos
     tk__pretrained_settings *settings =
         (tk__pretrained_settings *)tk__allocate_zeroed(tk, 1, config->family->settings_size);
     tk__shards *shards = NULL;
+    bool is_counted = tk__only_counts(tk); // as a part of a config's model, which is being sized
     if (settings && tk__read_pretrained_settings(tk, config, options, settings) &&
         !options->from_scratch)
         shards = tk__open_shards(tk, repository);
     if (shards && strlen(repository->name) < sizeof settings->source)
         memcpy(settings->source, repository->name, strlen(repository->name));
-    tk_module *model = tk_failed(tk) ? NULL : tk__build_family(tk, settings, shards);
-    if (model) {
+    if (!tk_failed(tk) && !shards && !is_counted)
+        tk__size_family(tk, settings);
+    tk__allowance allowance = tk__pretrained_allowance(shards);
+    tk_module *model =
+        tk_failed(tk) ? NULL
+                      : tk__build_family(tk, settings, is_counted ? tk->allowance : &allowance);
+    if (model && !is_counted) {
         tk__read_label_names(tk, config, model);
         tk__keep_config(tk, config, model);
         tk__fill_pretrained(tk, model, shards, repository ? repository->name : "",
@@ -81140,7 +81333,7 @@ TK__PRIVATE tk_pretrained tk__load_repository(tk_context *tk, tk__repository *re
         tk__repository_has(tk, repository, "adapter_config.json"))
         tk__print_line(tk, tk__format("\"%.300s\" also has an adapter, which takes tk_load_lora",
                                       repository->name));
-    if (loaded.model && tk__enter(tk, "tk_from_pretrained"))
+    if (loaded.model && !tk__only_counts(tk) && tk__enter(tk, "tk_from_pretrained"))
         loaded.tokenizer = tk__load_companions(tk, repository, loaded.model);
     return loaded;
 }
@@ -84245,11 +84438,15 @@ TK_API int tk_token_limit(tk_pretrained pretrained, int wanted, const char *flag
 #endif // TRAINKIT_NO_PRETRAINED
 
 // ===== base/shelter_end.h ========================================================================
-// Gives the program its macros and its floating-point options back.
+// Gives the program its macros, its warnings and its floating-point options back.
 
 TK__HOT_CODE
 #pragma pop_macro("signals")
 #pragma pop_macro("slots")
+
+#if defined(__GNUC__) || defined(__clang__)
+#pragma GCC diagnostic pop
+#endif
 
 #ifdef _MSC_VER
 #pragma warning(pop)
