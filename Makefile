@@ -29,6 +29,7 @@ endif
 TASKS = $(patsubst examples/tasks/%.c,$(BUILD)/%,$(wildcard examples/tasks/*.c))
 EXAMPLES += $(TASKS)
 DATA_BENCHES = $(patsubst tests/bench/data/%.c,$(BUILD)/bench_%,$(wildcard tests/bench/data/*.c))
+JOB_PROGRAMS = $(patsubst tests/bench/jobs/%.c,$(BUILD)/job_%,$(wildcard tests/bench/jobs/*.c))
 TEST_OBJECTS = $(patsubst tests/unit/%.c,$(BUILD)/unit/%.o,$(wildcard tests/unit/*.c))
 ARGUMENT_OBJECTS = $(addprefix $(BUILD)/unit/,arguments.o test_arguments.o calls.o)
 
@@ -195,6 +196,13 @@ $(BUILD)/bench_ranks: tests/bench/ranks/trainer.c $(wildcard tests/bench/workloa
 	@mkdir -p $(@D)
 	mpicc.openmpi -std=c11 $(WARNINGS) $(CFLAGS) -DTRAINKIT_MPI -I. $(filter %.c,$^) -o $@ $(LIBS)
 
+$(BUILD)/job_%: tests/bench/jobs/%.c $(wildcard tests/bench/jobs/*.h) $(BUILD)/trainkit.o
+	$(CC) -std=c11 $(WARNINGS) $(CFLAGS) -DTK__IMPLEMENTED -I. $< $(BUILD)/trainkit.o -o $@ $(LIBS)
+
+$(BUILD)/job_measure: tests/bench/jobs/measure.c
+	@mkdir -p $(@D)
+	$(CC) -std=c11 $(WARNINGS) $(CFLAGS) $< -o $@
+
 build/openblas/installed:
 	python3 -m venv $(@D)
 	$(@D)/bin/pip install --quiet numpy
@@ -202,6 +210,7 @@ build/openblas/installed:
 
 # Without Open MPI the tables for several ranks say so, and are left out.
 bench: $(if $(shell command -v mpicc.openmpi),$(BUILD)/bench_ranks)
+bench: $(EXAMPLES) $(JOB_PROGRAMS)
 bench: $(BUILD)/bench $(DATA_BENCHES) $(PEERS)/services-installed build/openblas/installed
 	$(PEERS)/bin/python tests/bench/compare.py $(ARGS)
 

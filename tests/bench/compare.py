@@ -12,6 +12,7 @@ from pathlib import Path
 from statistics import median
 
 from building import build
+from jobs.table import jobs
 from several_ranks import ranks, stages
 from tabulating import fields, heading, middle, ratios, row
 
@@ -117,10 +118,8 @@ def data(options):
 
 
 def main():
-    tables = {
-        table.__name__: table
-        for table in [steps, gemm, sweep, scaling, trainer, logging, data, ranks, stages, build]
-    }
+    usual = [steps, jobs, gemm, trainer, logging, data, ranks, stages, build]
+    tables = {table.__name__: table for table in [*usual, sweep, scaling]}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--seconds", type=float, default=2)
@@ -129,12 +128,15 @@ def main():
         "--tables",
         nargs="+",
         choices=tables,
-        default=["steps", "gemm", "trainer", "logging", "data", "ranks", "stages", "build"],
+        default=[table.__name__ for table in usual],
     )
     parser.add_argument("--only", nargs="+", help="these cases instead of a table's own")
+    parser.add_argument("--trial", action="store_true", help="jobs: only a few steps of each")
+    parser.add_argument("--commands", action="store_true", help="jobs: print them, and run none")
+    parser.add_argument("--programs", default="build", help="jobs: the folder of our programs")
     options = parser.parse_args()
-    for name in options.tables:
-        tables[name](options)
+    if failed := [name for name in options.tables if tables[name](options)]:
+        sys.exit(f"failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":
