@@ -44,6 +44,13 @@ typedef struct tk__allowance {
     const char *excess;        // what it means to pass the limit; default: outgrowing the file
 } tk__allowance;
 
+// How the tensors are packed while a stack of transformer blocks runs: see kernels/packing.h.
+typedef struct tk__packings {
+    const struct tk__packing *rows;   // of what is being worked out; dropout follows it
+    const struct tk__packing *input;  // of the block's input, which may have more positions
+    const struct tk__packing *memory; // of what cross-attention reads
+} tk__packings;
+
 struct tk_context {
     char message[640];
     const char *call; // the public function that is running, for messages
@@ -77,6 +84,8 @@ struct tk_context {
     bool detect_nan;
     tk__allowance *allowance;      // NULL for no limit
     struct tk__decoding *decoding; // while a model runs with a key-value cache
+    tk__packings packed;
+    const struct tk_module *unseen_padding; // a model whose caller will not look at its padding
 
     // For those who watch the context work. All are NULL while nobody does.
     struct tk__op_watcher *op_watcher;

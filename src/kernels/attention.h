@@ -6,6 +6,7 @@
 #pragma once
 
 #include "kernels/gemm.h"
+#include "kernels/packing.h"
 
 #define TK__KEY_BLOCK (16 * TK__TILE_ROWS)
 
@@ -24,6 +25,10 @@ typedef struct tk__attention {
     float dropout;
     uint64_t dropout_key;
     int64_t bias_strides[3]; // for the batch, the head and the query; 0 where it broadcasts
+    // Optional. Only the positions in their spans exist. All but the queries, keys, values, the
+    // output and their gradients keep the padded form, and so does dropout's mask.
+    const tk__packing *query_packing;
+    const tk__packing *key_packing;
 
     const float *query;
     const float *key;
@@ -109,15 +114,23 @@ TK__PRIVATE tk__attender tk__new_attender(const tk__attention *job, int thread) 
     return a;
 }
 
+TK__PRIVATE tk__text_span tk__query_span(const tk__attender *a) {
+    return tk__span_of_text(a->job->query_packing, a->batch, a->job->queries);
+}
+
+TK__PRIVATE tk__text_span tk__key_span(const tk__attender *a) {
+    return tk__span_of_text(a->job->key_packing, a->batch, a->job->keys);
+}
+
 // Where the block of queries starts in an array [B, T, heads * width].
 TK__PRIVATE int64_t tk__query_at(const tk__attender *a, int64_t width) {
-    return ((a->batch * a->job->queries + a->first_query) * a->job->heads + a->head) * width;
+    return ((tk__query_span(a).origin + a->first_query) * a->job->heads + a->head) * width;
 }
 
 // Where the block of keys starts in an array [B, S, key_heads * width].
 TK__PRIVATE int64_t tk__key_at(const tk__attender *a, int64_t width) {
     const tk__attention *job = a->job;
-    return ((a->batch * job->keys + a->first_key) * job->key_heads +
+    return ((tk__key_span(a).origin + a->first_key) * job->key_heads +
             a->head / (job->heads / job->key_heads)) *
            width;
 }
@@ -136,8 +149,9 @@ TK__PRIVATE float *tk__query_stats(const tk__attender *a) {
 // Moves to the block of keys at `first`. Returns false if the queries can see none from there on.
 TK__PRIVATE bool tk__move_to_keys(tk__attender *a, int64_t first) {
     const tk__attention *job = a->job;
-    int64_t end = job->causal ? tk__min(job->keys, a->first_query + a->queries + job->query_offset)
-                              : job->keys;
+    int64_t end = tk__key_span(a).end;
+    if (job->causal)
+        end = tk__min(end, a->first_query + a->queries + job->query_offset);
     a->first_key = first;
     a->keys = tk__min(TK__KEY_BLOCK, end - first);
     return a->keys > 0;
@@ -246,7 +260,7 @@ TK__PRIVATE void tk__drop_weights(const tk__attender *a, float *tile) {
 TK__PRIVATE void tk__start_queries(tk__attender *a, int64_t first) {
     const tk__attention *job = a->job;
     a->first_query = first;
-    a->queries = tk__min(a->stride, job->queries - first);
+    a->queries = tk__min(a->stride, tk__query_span(a).end - first);
     tk__load_columns(a, a->query_columns, job->query, job->width);
     tk__scale_floats(a, a->query_columns, a->query_columns, job->scale, job->width * a->stride);
     memset(a->sum_columns, 0, (size_t)(a->row_stride * a->stride) * sizeof(float));
@@ -258,10 +272,12 @@ TK__PRIVATE void tk__start_queries(tk__attender *a, int64_t first) {
 
 TK__PRIVATE void tk__attend(tk__attender *a) {
     const tk__attention *job = a->job;
-    for (int64_t key = 0; tk__move_to_keys(a, key); key += TK__KEY_BLOCK) {
+    int64_t first = tk__key_span(a).first;
+    for (int64_t key = first; tk__move_to_keys(a, key); key += TK__KEY_BLOCK) {
         tk__compute_scores(a);
         tk__simd(job->tk, running_softmax)(a->scores, a->keys, a->queries, a->stride, a->largest,
-                                           a->sums, a->sum_columns, key > 0 ? job->value_width : 0);
+                                           a->sums, a->sum_columns,
+                                           key > first ? job->value_width : 0);
         tk__drop_weights(a, a->scores);
         tk__add_weighted_keys(a, job->value, a->value_offsets, job->value_width, a->scores);
     }
@@ -283,7 +299,10 @@ TK__TASK(tk__attention_task, tk__attention) {
     for (int64_t item = begin; item < end; item++) {
         a.batch = item / blocks / job->heads;
         a.head = item / blocks % job->heads;
-        tk__start_queries(&a, item % blocks * a.stride);
+        int64_t first = tk__query_span(&a).first + item % blocks * a.stride;
+        if (first >= tk__query_span(&a).end)
+            continue;
+        tk__start_queries(&a, first);
         tk__attend(&a);
     }
 }

@@ -32,7 +32,7 @@ TK__PRIVATE void tk__add_to_bias(const tk__attender *a) {
 TK__PRIVATE void tk__attend_backward(tk__attender *a) {
     const tk__attention *job = a->job;
     tk__load_output_gradient(a);
-    for (int64_t key = 0; tk__move_to_keys(a, key); key += TK__KEY_BLOCK) {
+    for (int64_t key = tk__key_span(a).first; tk__move_to_keys(a, key); key += TK__KEY_BLOCK) {
         tk__compute_scores(a);
         tk__keys_times_columns(a, a->d_scores, job->value, job->value_width, a->grad_columns);
         tk__drop_weights(a, a->d_scores);
@@ -55,7 +55,8 @@ TK__PRIVATE void tk__attend_backward(tk__attender *a) {
 }
 
 TK__PRIVATE void tk__zero_key_head(tk__attender *a, float *d_keys, int64_t width) {
-    for (a->first_key = 0; d_keys && a->first_key < a->job->keys; a->first_key++)
+    tk__text_span span = tk__key_span(a);
+    for (a->first_key = span.first; d_keys && a->first_key < span.end; a->first_key++)
         memset(d_keys + tk__key_at(a, width), 0, (size_t)width * sizeof(float));
 }
 
@@ -81,7 +82,8 @@ TK__TASK(tk__attention_backward_task, tk__attention) {
             tk__zero_key_head(&a, job->d_key, job->width);
             tk__zero_key_head(&a, job->d_value, job->value_width);
         }
-        for (int64_t first = 0; first < job->queries; first += a.stride) {
+        tk__text_span span = tk__query_span(&a);
+        for (int64_t first = span.first; first < span.end; first += a.stride) {
             tk__start_queries(&a, first);
             tk__attend_backward(&a);
         }

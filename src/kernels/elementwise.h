@@ -1,7 +1,7 @@
 // Activations, functions, dropout and random fills, spread over the threads.
 #pragma once
 
-#include "kernels/dispatch.h"
+#include "kernels/packing.h"
 
 // Whether the gradient is worked out from the activation's output, which the next layer keeps
 // anyway, rather than from its input.
@@ -57,8 +57,9 @@ TK__PRIVATE void tk__function_kernel(tk_context *tk, tk__function function, floa
 
 typedef struct tk__dropout_mask {
     uint64_t key;
-    int64_t sample_size;
+    int64_t sample_size; // of a row, if there is a packing
     float probability;
+    const tk__packing *packing; // optional; values get the mask that they would have with padding
 } tk__dropout_mask;
 
 typedef struct tk__dropout_job {
@@ -71,9 +72,11 @@ typedef struct tk__dropout_job {
 TK__TASK(tk__dropout_task, tk__dropout_job) {
     const tk__dropout_mask *mask = job->mask;
     while (begin < end) {
-        int64_t first = begin % mask->sample_size;
-        int64_t count = tk__min(mask->sample_size - first, end - begin);
-        uint64_t key = tk__subkey(mask->key, (uint64_t)(begin / mask->sample_size));
+        int64_t sample = tk__text_of_row(mask->packing, 1, begin / mask->sample_size);
+        tk__text_span span = tk__span_of_text(mask->packing, sample, 1);
+        int64_t first = begin - span.origin * mask->sample_size;
+        int64_t count = tk__min(span.end * mask->sample_size - first, end - begin);
+        uint64_t key = tk__subkey(mask->key, (uint64_t)sample);
         tk__simd(job->tk, dropout)(job->y + begin, job->x + begin, count, key, first,
                                    mask->probability);
         begin += count;

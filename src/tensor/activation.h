@@ -130,9 +130,12 @@ TK_API tk_tensor tk_dropout(tk_context *tk, tk_tensor x, float probability) {
     tk__tensor *y = tk__new_like(tk, input);
     if (!y)
         return TK_NO_TENSOR;
-    int64_t sample_size = tk__span(&y->shape, y->shape.rank > 1, y->shape.rank);
-    tk__dropout_mask mask = {tk__next_key(tk, TK__STREAM_OPS), sample_size, probability};
+    const tk__packing *packing = tk->packed.rows;
+    int64_t sample_size = tk__span(&y->shape, packing ? 2 : y->shape.rank > 1, y->shape.rank);
+    tk__dropout_mask mask = {tk__next_key(tk, TK__STREAM_OPS), sample_size, probability, packing};
     tk__dropout_kernel(tk, &mask, tk__values(y), tk__values(input), tk__numel(y));
-    tk__record(tk, tk__dropout_backward, y, &input, 1, &mask, sizeof mask);
+    tk__node *node = tk__record(tk, tk__dropout_backward, y, &input, 1, &mask, sizeof mask);
+    if (node)
+        node->saved[0] = tk__share(packing);
     return tk__op_end(tk, op, y);
 }

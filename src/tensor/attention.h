@@ -15,8 +15,12 @@ enum {
 
 // Counts products with an entry for every score, seen or masked, whose depths add up to `depth`.
 TK__PRIVATE void tk__count_attention(tk_context *tk, const tk__attention *job, int64_t depth) {
-    tk->flops +=
-        2 * (double)(job->batches * job->heads * job->queries) * (double)job->keys * (double)depth;
+    for (int64_t text = 0; text < job->batches; text++) {
+        tk__text_span queries = tk__span_of_text(job->query_packing, text, job->queries);
+        tk__text_span keys = tk__span_of_text(job->key_packing, text, job->keys);
+        tk->flops += 2 * (double)(job->heads * (queries.end - queries.first)) *
+                     (double)(keys.end - keys.first) * (double)depth;
+    }
 }
 
 TK__PRIVATE void tk__attention_backward(tk_context *tk, tk__node *node) {
@@ -50,15 +54,16 @@ TK__PRIVATE bool tk__size_attention(tk_context *tk, tk__attention *job, tk__tens
     const int64_t *query = inputs[TK__QUERY]->shape.dims;
     const int64_t *key = inputs[TK__KEY]->shape.dims;
     const int64_t *value = inputs[TK__VALUE]->shape.dims;
-    job->batches = query[0];
-    job->queries = query[1];
-    job->keys = key[1];
+    job->batches = job->query_packing ? job->query_packing->texts : query[0];
+    job->queries = job->query_packing ? job->query_packing->length : query[1];
+    job->keys = job->key_packing ? job->key_packing->length : key[1];
     job->heads = heads;
     job->width = tk__max(query[2] / heads, 1);
     job->key_heads = tk__max(key[2] / job->width, 1);
     job->value_width = value[2] / job->key_heads;
-    bool fits = key[0] == query[0] && value[0] == query[0] && value[1] == key[1] &&
-                query[2] % heads == 0 && key[2] % job->width == 0 && heads % job->key_heads == 0 &&
+    bool fits = (job->key_packing ? job->key_packing->texts : key[0]) == job->batches &&
+                value[0] == key[0] && value[1] == key[1] && query[2] % heads == 0 &&
+                key[2] % job->width == 0 && heads % job->key_heads == 0 &&
                 value[2] % job->key_heads == 0;
     return tk__check(tk, fits, TK_ERR_SHAPE,
                      "the query %s with %d heads does not fit the key %s and the value %s",
@@ -98,9 +103,9 @@ TK__PRIVATE void tk__attach_key_mask(tk_context *tk, tk__attention *job, tk_tens
 
 TK__PRIVATE tk__tensor *tk__run_attention(tk_context *tk, tk__attention *job,
                                           tk__tensor *const *inputs) {
-    tk__tensor *y = tk__new_tensor(
-        tk, TK_DTYPE_F32, TK_SHAPE(job->batches, job->queries, job->heads * job->value_width),
-        TK__ROW_MAJOR);
+    tk_shape shape = inputs[TK__QUERY]->shape;
+    shape.dims[2] = job->heads * job->value_width;
+    tk__tensor *y = tk__new_tensor(tk, TK_DTYPE_F32, shape, TK__ROW_MAJOR);
     job->stats = y ? tk__new_floats(tk, 2 * job->batches * job->heads * job->queries) : NULL;
     if (!job->stats)
         return NULL;
@@ -115,23 +120,28 @@ TK__PRIVATE tk__tensor *tk__run_attention(tk_context *tk, tk__attention *job,
     tk__attention_kernel(tk, job);
     tk__node *node =
         tk__record(tk, tk__attention_backward, y, inputs, TK__ATTENTION_INPUTS, job, sizeof *job);
-    const void *blocks[] = {job->query, job->key,    job->value, job->mask,
-                            job->bias,  job->output, job->stats};
+    const void *blocks[] = {job->query,  job->key,   job->value,         job->mask,       job->bias,
+                            job->output, job->stats, job->query_packing, job->key_packing};
     for (int i = 0; node && i < TK__COUNT_OF(blocks); i++)
         node->saved[i] = tk__share(blocks[i]);
     tk__free(tk, job->stats);
     return y;
 }
 
-TK_API tk_tensor tk_attention(tk_context *tk, tk_tensor query, tk_tensor key, tk_tensor value,
-                              const tk_attention_desc *desc) {
+// The packings are optional. The output has that of the queries, and the values that of the keys.
+TK__PRIVATE tk_tensor tk__packed_attention(tk_context *tk, tk_tensor query, tk_tensor key,
+                                           tk_tensor value, const tk_attention_desc *desc,
+                                           const tk__packing *query_packing,
+                                           const tk__packing *key_packing) {
     TK__OPTIONS(tk_attention_desc, options, desc);
-    tk_scope op = tk__op_begin(tk, __func__);
+    tk_scope op = tk__op_begin(tk, "tk_attention");
     tk__tensor *inputs[TK__ATTENTION_INPUTS] = {tk__heads_argument(tk, query, "the query")};
     inputs[TK__KEY] = tk__heads_argument(tk, key, "the key");
     inputs[TK__VALUE] = tk__heads_argument(tk, value, "the value");
     int heads = tk__int_or(options.heads, 1);
     tk__attention job = TK__ZERO;
+    job.query_packing = query_packing;
+    job.key_packing = key_packing;
     if (!inputs[TK__QUERY] || !inputs[TK__KEY] || !inputs[TK__VALUE] ||
         !tk__check_positive(tk, "heads", heads) ||
         !tk__check_range(tk, "dropout", options.dropout, 0, 1) ||
@@ -149,4 +159,9 @@ TK_API tk_tensor tk_attention(tk_context *tk, tk_tensor query, tk_tensor key, tk
     if (options.dropout == 0)
         TK__TRACE(tk, TK__OP_ATTENTION, traced, query, key, value, options.bias, options.mask);
     return tk__op_end(tk, op, tk__run_attention(tk, &job, inputs));
+}
+
+TK_API tk_tensor tk_attention(tk_context *tk, tk_tensor query, tk_tensor key, tk_tensor value,
+                              const tk_attention_desc *desc) {
+    return tk__packed_attention(tk, query, key, value, desc, NULL, NULL);
 }
