@@ -203,12 +203,16 @@ $(BUILD)/job_measure: tests/bench/jobs/measure.c
 	@mkdir -p $(@D)
 	$(CC) -std=c11 $(WARNINGS) $(CFLAGS) $< -o $@
 
+$(BUILD)/peer_fann: tests/bench/fann/peer.c $(BUILD)/trainkit.o
+	$(CC) -std=c11 $(WARNINGS) $(CFLAGS) -I. $^ -o $@ -lfloatfann $(LIBS)
+
 build/openblas/installed:
 	python3 -m venv $(@D)
 	$(@D)/bin/pip install --quiet numpy
 	touch $@
 
-# Without Open MPI the tables for several ranks say so, and are left out.
+# Without FANN or Open MPI the tables that need them say so, and are left out.
+bench: $(if $(wildcard /usr/include/floatfann.h /usr/local/include/floatfann.h),$(BUILD)/peer_fann)
 bench: $(if $(shell command -v mpicc.openmpi),$(BUILD)/bench_ranks)
 bench: $(EXAMPLES) $(JOB_PROGRAMS)
 bench: $(BUILD)/bench $(DATA_BENCHES) $(PEERS)/services-installed build/openblas/installed

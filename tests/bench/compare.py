@@ -20,6 +20,7 @@ HERE = Path(__file__).resolve().parent
 BUILD = HERE.parents[1] / "build"
 OURS = [BUILD / "bench"]
 TORCH = [sys.executable, HERE / "peer_torch.py"]
+FANN = BUILD / "peer_fann"
 OPENBLAS = [BUILD / "openblas/bin/python", HERE / "peer_openblas.py"]
 
 WORKLOADS = ["mlp-small", "mlp-wide", "cnn", "resnet18", "gpt-tiny", "gpt2"]
@@ -65,6 +66,23 @@ def steps(options):
 
 def sweep(options):
     compare_steps(options.only or SWEEP, options, {"eager": TORCH})
+
+
+def fann(options):
+    """FANN has one thread, so we run on one as well. Its peer says how else it differs."""
+    if not FANN.exists():
+        print("\nThe table fann needs FANN: Debian's libfann-dev.")
+        return
+    peers = {f"FANN, {name}": [FANN, "--algorithm", name] for name in ("incremental", "batch")}
+    ours = [f"trainkit, {options.threads} threads", "trainkit, 1 thread"]
+    heading("samples a second", *ours, *peers, "times as fast", "on 1 thread")
+    for name, batch in {"mlp-small": 32, "mlp-wide": 256}.items():
+        case = f"{name} --batch {batch}"
+        runs = [(OURS, case), (OURS, f"{case} --threads 1")]
+        sides = in_turns(runs + [(program, case) for program in peers.values()], options)
+        fastest = min(sides[2:], key=lambda results: middle(results, "step_ms"))
+        speeds = [f"{1e3 * batch / middle(results, 'step_ms'):,.0f}" for results in sides]
+        row(name, *speeds, *(ratios("step_ms", fastest, results) for results in sides[:2]))
 
 
 def gemm(options):
@@ -118,7 +136,7 @@ def data(options):
 
 
 def main():
-    usual = [steps, jobs, gemm, trainer, logging, data, ranks, stages, build]
+    usual = [steps, jobs, fann, gemm, trainer, logging, data, ranks, stages, build]
     tables = {table.__name__: table for table in [*usual, sweep, scaling]}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=2)

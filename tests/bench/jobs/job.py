@@ -40,6 +40,7 @@ class Job:
     tolerance: float  # how far each peer's `loss` may be from ours
     untrained: float | None  # `loss` before training; None if the job trains nothing
     loss: str = "eval_loss"  # the result that shows that both sides did the same work
+    at_least: float | None = None  # what `loss` must reach on every side, if it is a score
     rate: str = ""  # a result such as tokens_per_second, to compare in place of the time
     sizes: dict[str, tuple[object, object]] = field(default_factory=dict)  # (real, with --trial)
     needs: tuple[Path, ...] = ()  # without these files or folders the job is skipped

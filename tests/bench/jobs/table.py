@@ -82,6 +82,13 @@ def check_gain(job: Job, ours: Rounds) -> None:
         raise JobError(f"training gains {gain:g}, too little for a tolerance of {job.tolerance:g}")
 
 
+def check_goal(job: Job, sides: dict[str, Rounds]) -> None:
+    for name, rounds in sides.items():
+        worst = min(results[job.loss] for results in rounds)
+        if job.at_least is not None and not worst >= job.at_least:
+            raise JobError(f"{job.loss} is {worst:g} for {name}, short of {job.at_least:g}")
+
+
 def compare(job: Job, options: Namespace) -> None:
     if job.prepare:
         job.prepare()
@@ -94,6 +101,7 @@ def compare(job: Job, options: Namespace) -> None:
     check_losses(job, ours, peers)
     if not options.trial:
         check_gain(job, ours)
+        check_goal(job, {"trainkit": ours} | peers)
 
 
 def jobs(options: Namespace) -> bool:
