@@ -18,7 +18,7 @@ done
 echo "only src/base/system/ calls the system for files, folders, variables and sleep"
 calls='f(re|d)?open|fclose|fread|fwrite|fgets|f?getc|feof|ferror|clearerr|setvbuf|fseek|ftell|fileno'
 calls="$calls|rename|remove|unlink|mkdir|rmdir|opendir|[fl]?stat|statvfs|fsync|ftruncate|flock|chmod"
-calls="$calls|(sym|read)?link|getcwd|mmap|getenv|strerror|u?sleep|nanosleep|select|Sleep"
+calls="$calls|(sym|read)?link|getcwd|mmap|madvise|getenv|strerror|u?sleep|nanosleep|select|Sleep"
 if grep -rnE "^[^\"/]*(^|[^[:alnum:]_.>\"/])($calls)\(" src | grep -v '^src/base/system/'; then
     exit 1
 fi

@@ -83,6 +83,8 @@ TK__PRIVATE tk_context *tk__new_context(const tk_context_desc *desc) {
     }
     tk->heap->allocator = allocator;
     tk->heap->buffer = buffer;
+    // Regions are mostly untouched addresses, which a host's allocator may have none to spare of.
+    tk->heap->may_carve = sizeof(size_t) >= 8 && allocator.allocate == tk__malloc && !has_buffer;
     tk->heap->limit = options.memory_limit;
     tk->heap->reserved = sizeof *tk;
     tk->heap->peak_reserved = sizeof *tk;

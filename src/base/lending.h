@@ -9,7 +9,15 @@ TK__PRIVATE void tk__count_lent(tk__block *block, int change) {
     tk__heap *heap = block->lender;
     if (tk__atomic_add(&block->references, change) > 0)
         return;
-    tk__heap_release(heap, block, NULL);
+    if (block->is_carved) {
+        tk__take_guard(&heap->lock);
+        block->next_free = heap->returned;
+        heap->returned = block;
+        tk__atomic_store(&heap->has_returned, 1);
+        tk__drop_guard(&heap->lock);
+    } else {
+        tk__heap_release(heap, block, NULL);
+    }
     tk__leave_heap(heap);
 }
 

@@ -1,37 +1,19 @@
 // The pooled allocator. A freed block waits on the list of its size class, so a step that
 // repeats the one before never reaches the system's allocator. Blocks are aligned to a cache
-// line and counted, so that tensors and the tape can share them. In a fixed buffer nothing waits:
-// a freed block joins its free neighbours at once.
+// line and counted, so that tensors and the tape can share them. In a fixed buffer nothing waits,
+// and nor do the large values of a large run: a freed block joins its free neighbours at once.
 #pragma once
 
 #include "base/error.h"
+#include "base/heap.h"
 
 #define TK__MAX_BYTES (SIZE_MAX / 4 < (1ull << 43) ? (uint64_t)(SIZE_MAX / 4) : 1ull << 43)
 
-// Stands just before the memory that it describes.
-typedef struct tk__block {
-    union {
-        struct tk__block *next_free;
-        tk__heap *lender;
-    };
-    void *allocation;
-    size_t capacity;
-    int size_class; // or TK__LENT
-    int references;
-} tk__block;
-
-#define TK__LENT (-1) // several contexts may hold the block: see base/lending.h
-#define TK__BLOCK_OVERHEAD (sizeof(tk__block) + TK__CACHE_LINE)
-
-TK__PRIVATE tk__block *tk__block_of(const void *memory) {
-    return (tk__block *)(uintptr_t)memory - 1;
-}
-
 typedef enum tk__memory_change {
-    TK__BLOCK_MADE,      // it came from the allocator
+    TK__BLOCK_MADE,      // it came from the allocator, or a region
     TK__BLOCK_REUSED,    // it came from the pool
     TK__BLOCK_FREED,     // it goes to the pool
-    TK__BLOCK_DISCARDED, // it goes to the allocator
+    TK__BLOCK_DISCARDED, // it goes to the allocator, or its region
     TK__POOL_TRIMMED,
     TK__REQUEST_RETRIED,
     TK__REQUEST_REFUSED // and that is the context's first error
@@ -84,62 +66,9 @@ TK__PRIVATE int tk__size_class(size_t size, size_t *capacity) {
     return (shift - 6) * 8 + (int)(last >> shift);
 }
 
-// A fixed buffer's lines are aligned already, and so one is enough for the tk__block.
-TK__PRIVATE size_t tk__footprint(const tk__heap *heap, size_t capacity) {
-    return capacity + (heap->buffer.start ? TK__CACHE_LINE : TK__BLOCK_OVERHEAD);
-}
-
-TK__PRIVATE void *tk__heap_allocate(tk__heap *heap, size_t size, tk__contents contents,
-                                    int *process) {
-    void *memory = NULL;
-    tk__take_guard_knowing(&heap->lock, process);
-    if (heap->limit == 0 || (uint64_t)heap->reserved + size <= heap->limit) {
-        heap->calls++;
-        memory = heap->buffer.start ? tk__buffer_take(&heap->buffer, size, contents)
-                                    : heap->allocator.allocate(size, heap->allocator.user);
-    }
-    if (memory)
-        heap->reserved += size;
-    if (heap->reserved > heap->peak_reserved)
-        heap->peak_reserved = heap->reserved;
-    tk__drop_guard(&heap->lock);
-    return memory;
-}
-
-TK__PRIVATE void tk__heap_give_back(tk__heap *heap, void *allocation, size_t size, int *process) {
-    tk__take_guard_knowing(&heap->lock, process);
-    heap->reserved -= size;
-    if (heap->buffer.start)
-        tk__buffer_give_back(&heap->buffer, allocation, size);
-    else
-        heap->allocator.release(allocation, size, heap->allocator.user);
-    tk__drop_guard(&heap->lock);
-}
-
-TK__PRIVATE void tk__heap_release(tk__heap *heap, tk__block *block, int *process) {
-    tk__allow(block + 1, block->capacity);
-    tk__heap_give_back(heap, block->allocation, tk__footprint(heap, block->capacity), process);
-}
-
-// The last user frees the context that holds the heap.
-TK__PRIVATE void tk__leave_heap(tk__heap *heap) {
-    tk__take_guard(&heap->lock);
-    bool is_last = --heap->users == 0;
-    tk__drop_guard(&heap->lock);
-    if (!is_last)
-        return;
-    tk_allocator allocator = heap->allocator;
-    tk__guard_destroy(&heap->lock);
-    if (heap->buffer.start)
-        tk__allow(heap->buffer.start, heap->buffer.size);
-    else
-        allocator.release((char *)heap - offsetof(tk_context, own_heap), sizeof(tk_context),
-                          allocator.user);
-}
-
 // Gives every waiting block back to the allocator. Returns whether there were any.
 TK__PRIVATE bool tk__trim(tk_context *tk) {
-    bool trimmed = false;
+    bool trimmed = tk->own_heap.regions && tk__trim_regions(&tk->own_heap);
     for (int size_class = 0; size_class < TK__SIZE_CLASSES; size_class++) {
         while (tk->free_blocks[size_class]) {
             tk__block *block = tk->free_blocks[size_class];
@@ -150,21 +79,6 @@ TK__PRIVATE bool tk__trim(tk_context *tk) {
     }
     tk__tell_memory_watchers(tk, TK__POOL_TRIMMED, NULL, 0);
     return trimmed;
-}
-
-TK_API tk_memory_stats tk_memory(tk_context *tk) {
-    tk_memory_stats stats = TK__ZERO;
-    if (!tk)
-        return stats;
-    stats.in_use = tk->in_use;
-    stats.peak_in_use = tk->peak_in_use;
-    tk__take_guard(&tk->heap->lock);
-    stats.reserved = tk->heap->reserved;
-    stats.peak_reserved = tk->heap->peak_reserved;
-    stats.allocator_calls = tk->heap->calls;
-    stats.buffer_needed = tk__buffer_needed(&tk->heap->buffer);
-    tk__drop_guard(&tk->heap->lock);
-    return stats;
 }
 
 TK__PRIVATE void tk__raise_out_of_memory(tk_context *tk, size_t size) {
@@ -187,8 +101,7 @@ TK__PRIVATE void tk__raise_out_of_memory(tk_context *tk, size_t size) {
     tk__tell_memory_watchers(tk, TK__REQUEST_REFUSED, NULL, size);
 }
 
-TK__PRIVATE tk__block *tk__new_block(tk_context *tk, size_t capacity, int size_class,
-                                     tk__contents contents) {
+TK__PRIVATE tk__block *tk__new_block(tk_context *tk, size_t capacity, tk__contents contents) {
     size_t size = tk__footprint(tk->heap, capacity);
     char *allocation = (char *)tk__heap_allocate(tk->heap, size, contents, &tk->process);
     if (!allocation && tk__trim(tk)) {
@@ -203,7 +116,7 @@ TK__PRIVATE tk__block *tk__new_block(tk_context *tk, size_t capacity, int size_c
     tk__block *block = tk__block_of(memory - (uintptr_t)memory % TK__CACHE_LINE);
     block->allocation = allocation;
     block->capacity = capacity;
-    block->size_class = size_class;
+    block->is_carved = false;
     tk__forbid(block + 1, capacity);
     return block;
 }
@@ -223,16 +136,19 @@ TK__PRIVATE void *tk__allocate_for(tk_context *tk, tk__contents contents, int64_
     tk__memory_change change = block ? TK__BLOCK_REUSED : TK__BLOCK_MADE;
     if (block)
         tk->free_blocks[size_class] = block->next_free;
-    else
-        block = tk__new_block(tk, capacity, size_class, contents);
+    else if (tk__will_carve(tk, contents, size))
+        block = tk__carve_block(tk->heap, tk__whole_lines(size));
+    if (!block)
+        block = tk__new_block(tk, capacity, contents);
     if (!block)
         return NULL;
+    block->size_class = (int16_t)size_class;
     block->references = 1;
-    tk->in_use += capacity;
+    tk->in_use += block->capacity;
     if (tk->in_use > tk->peak_in_use)
         tk->peak_in_use = tk->in_use;
     if (tk->memory_watcher)
-        tk__tell_memory_watchers(tk, change, block, capacity);
+        tk__tell_memory_watchers(tk, change, block, block->capacity);
     tk__allow(block + 1, size);
     return block + 1;
 }
@@ -290,6 +206,15 @@ TK__PRIVATE bool tk__is_shared(const void *memory) {
     return tk__block_of(memory)->size_class == TK__LENT || tk__block_of(memory)->references > 1;
 }
 
+TK__PRIVATE void tk__free_past_pool(tk_context *tk, tk__block *block) {
+    tk->in_use -= block->capacity;
+    tk__tell_memory_watchers(tk, TK__BLOCK_DISCARDED, block, block->capacity);
+    if (block->is_carved)
+        tk__return_to_region(tk->heap, block);
+    else
+        tk__heap_release(tk->heap, block, &tk->process);
+}
+
 TK__PRIVATE void tk__free(tk_context *tk, const void *memory) {
     if (!memory)
         return;
@@ -300,12 +225,11 @@ TK__PRIVATE void tk__free(tk_context *tk, const void *memory) {
     }
     if (--block->references > 0)
         return;
-    tk->in_use -= block->capacity;
-    if (tk->heap->buffer.start) {
-        tk__tell_memory_watchers(tk, TK__BLOCK_DISCARDED, block, block->capacity);
-        tk__heap_release(tk->heap, block, &tk->process);
+    if (block->is_carved || tk->heap->buffer.start) {
+        tk__free_past_pool(tk, block);
         return;
     }
+    tk->in_use -= block->capacity;
     if (tk->memory_watcher)
         tk__tell_memory_watchers(tk, TK__BLOCK_FREED, block, block->capacity);
     tk__forbid(memory, block->capacity);
@@ -315,14 +239,10 @@ TK__PRIVATE void tk__free(tk_context *tk, const void *memory) {
 
 // Frees a block whose size will not be asked for again, such as a file's, past the pool.
 TK__PRIVATE void tk__discard(tk_context *tk, const void *memory) {
-    if (!memory || tk__is_shared(memory)) {
+    if (!memory || tk__is_shared(memory))
         tk__free(tk, memory);
-        return;
-    }
-    tk__block *block = tk__block_of(memory);
-    tk->in_use -= block->capacity;
-    tk__tell_memory_watchers(tk, TK__BLOCK_DISCARDED, block, block->capacity);
-    tk__heap_release(tk->heap, block, &tk->process);
+    else
+        tk__free_past_pool(tk, tk__block_of(memory));
 }
 
 // Makes room for item number `used` in a growing array. Returns the array, which may have moved,

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "api/http.h"
-#include "base/buffer.h"
 #include "base/fork.h"
+#include "base/regions.h"
 
 #define TK__SIZE_CLASSES 288
 
@@ -21,6 +21,13 @@ typedef struct tk__heap {
     uint64_t calls;
     int users; // its context, and each block that it has lent
     void (*count_lent)(struct tk__block *block, int change); // see base/lending.h
+    struct tk__block *returned; // carved blocks that were lent, until its context collects them
+    int has_returned;           // atomic
+
+    // The lock does not guard these, which only its own context uses.
+    bool may_carve;
+    tk__region *regions;
+    size_t idle; // held by the regions, and in no block
 } tk__heap;
 
 // Weights draw from their own stream, so that a dropout layer does not change them.

@@ -13,18 +13,24 @@ typedef struct tk__memory_monitor {
     tk_callback base;
     char names[TK__COUNT_OF(tk__memory_keys)][TK_MAX_NAME]; // empty for a key that is left out
     tk__memory_watcher watcher;
-    size_t inactive; // waiting in the pool; all else that is reserved is active
+    size_t waiting; // in the pool's size classes
     size_t peak_inactive;
     size_t peak_active;
     size_t retries;
 } tk__memory_monitor;
 
+// All else that is reserved is active.
+TK__PRIVATE size_t tk__inactive_bytes(const tk__memory_monitor *self) {
+    return self->waiting + self->base.object.tk->own_heap.idle;
+}
+
 TK__PRIVATE void tk__update_memory_peaks(tk__memory_monitor *self) {
-    size_t active = tk_memory(self->base.object.tk).reserved - self->inactive;
+    size_t inactive = tk__inactive_bytes(self);
+    size_t active = tk_memory(self->base.object.tk).reserved - inactive;
     if (active > self->peak_active)
         self->peak_active = active;
-    if (self->inactive > self->peak_inactive)
-        self->peak_inactive = self->inactive;
+    if (inactive > self->peak_inactive)
+        self->peak_inactive = inactive;
 }
 
 TK__PRIVATE void tk__memory_monitor_notice(void *user, tk__memory_change change,
@@ -32,21 +38,21 @@ TK__PRIVATE void tk__memory_monitor_notice(void *user, tk__memory_change change,
     tk__memory_monitor *self = (tk__memory_monitor *)user;
     (void)block;
     if (change == TK__BLOCK_FREED)
-        self->inactive += size + TK__BLOCK_OVERHEAD;
+        self->waiting += size + TK__BLOCK_OVERHEAD;
     else if (change == TK__BLOCK_REUSED)
-        self->inactive -= size + TK__BLOCK_OVERHEAD;
+        self->waiting -= size + TK__BLOCK_OVERHEAD;
     else if (change == TK__POOL_TRIMMED)
-        self->inactive = 0;
+        self->waiting = 0;
     else if (change == TK__REQUEST_RETRIED)
         self->retries++;
     tk__update_memory_peaks(self);
 }
 
 TK__PRIVATE void tk__start_memory_monitor(tk_context *tk, tk__memory_monitor *self) {
-    self->inactive = 0;
+    self->waiting = 0;
     for (int size_class = 0; size_class < TK__SIZE_CLASSES; size_class++) {
         for (const tk__block *block = tk->free_blocks[size_class]; block; block = block->next_free)
-            self->inactive += block->capacity + TK__BLOCK_OVERHEAD;
+            self->waiting += block->capacity + TK__BLOCK_OVERHEAD;
     }
     self->peak_active = tk->peak_in_use; // it has been at least that
     tk__set_memory_watcher(tk, &self->watcher, true);
@@ -65,9 +71,10 @@ TK__PRIVATE void tk__memory_monitor_event(tk_state *state, tk_event event, void 
         return;
     tk_memory_stats stats = tk_memory(state->tk);
     tk__update_memory_peaks(self);
+    size_t inactive = tk__inactive_bytes(self);
     double values[] = {tk__gigabytes(stats.in_use),
-                       tk__gigabytes(stats.reserved - self->inactive),
-                       tk__gigabytes(self->inactive),
+                       tk__gigabytes(stats.reserved - inactive),
+                       tk__gigabytes(inactive),
                        tk__gigabytes(stats.reserved),
                        tk__gigabytes(stats.peak_in_use),
                        tk__gigabytes(self->peak_active),

@@ -52,7 +52,7 @@ TK__PRIVATE void tk__destroy_image_folder(void *object) {
 // Copies the picture into its slot, unless another worker was faster.
 TK__PRIVATE void tk__cache_picture(tk_context *tk, tk__picture *slot, tk__picture picture) {
     size_t size = tk__picture_size(&picture);
-    tk__block *block = tk__new_block(tk, size, 0, TK__VALUES);
+    tk__block *block = tk__new_block(tk, size, TK__VALUES);
     if (!block)
         return;
     tk__allow(block + 1, size);

@@ -155,27 +155,29 @@ TK__PRIVATE void tk__report_segment_flames(tk__memory_report *report) {
     const tk__ledger *ledger = report->ledger;
     tk_context *tk = ledger->state->tk;
     int64_t counts[TK__SIZE_CLASSES][TK__PURPOSES + 1] = {{0}}; // the last is the pool
-    int64_t sizes[TK__SIZE_CLASSES] = {0};
+    int64_t bytes[TK__SIZE_CLASSES][TK__PURPOSES + 1] = {{0}};
     for (const tk__live_block *live = NULL; (live = tk__next_live(ledger, live));) {
         counts[live->block->size_class][live->origin->purpose]++;
-        sizes[live->block->size_class] = (int64_t)live->block->capacity;
+        bytes[live->block->size_class][live->origin->purpose] += (int64_t)live->block->capacity;
     }
     tk__flames flames = TK__ZERO;
     for (int i = 0; i < TK__SIZE_CLASSES; i++) {
         for (const tk__block *block = tk->free_blocks[i]; block; block = block->next_free) {
             counts[i][TK__PURPOSES]++;
-            sizes[i] = (int64_t)block->capacity;
+            bytes[i][TK__PURPOSES] += (int64_t)block->capacity;
         }
         for (int k = 0; k <= TK__PURPOSES; k++) {
             bool waits = k == TK__PURPOSES;
+            int64_t mean = bytes[i][k] / tk__max(counts[i][k], 1);
             tk__text path =
                 tk__format("%s\t%lld x %s\t", waits ? "free in the pool" : tk__purpose_names[k],
-                           (long long)counts[i][k], tk__bytes_in_words(sizes[i]).text);
+                           (long long)counts[i][k], tk__bytes_in_words(mean).text);
             tk__add_flame(ledger->own, &flames, path,
-                          waits ? TK__IDLE_COLOUR : tk__purpose_colours[k],
-                          counts[i][k] * sizes[i]);
+                          waits ? TK__IDLE_COLOUR : tk__purpose_colours[k], bytes[i][k]);
         }
     }
+    tk__add_flame(ledger->own, &flames, tk__format("free in the pool\tbetween large blocks\t"),
+                  TK__IDLE_COLOUR, (int64_t)tk->own_heap.idle);
     tk__add_flame(ledger->own, &flames, tk__format("other\theaders, workers, made earlier\t"),
                   tk__purpose_colours[TK__FOR_OTHER],
                   (int64_t)tk_memory(tk).reserved - flames.total);
