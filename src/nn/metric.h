@@ -39,6 +39,7 @@ struct tk_metric {
     tk__metric_reader read;
     void *settings; // for those two; freed with the metric
     bool keeps_pairs;
+    bool sees_padding; // it may read outputs that have no label
     tk__metric_state state;
 };
 
@@ -146,6 +147,15 @@ TK_API tk_metric *tk_metric_create(tk_context *tk, const tk_metric_desc *desc) {
         return NULL;
     metric->desc = options;
     metric->desc.name = metric->name;
+    metric->sees_padding = true;
+    return metric;
+}
+
+// For a metric that reads only the outputs that have a label.
+TK__PRIVATE tk_metric *tk__metric_of_labels(tk_context *tk, const tk_metric_desc *desc) {
+    tk_metric *metric = tk_metric_create(tk, desc);
+    if (metric)
+        metric->sees_padding = false;
     return metric;
 }
 
@@ -246,7 +256,7 @@ TK__PRIVATE void tk__update_accuracy(tk_context *tk, const tk_batch *batch, cons
 
 TK_API tk_metric *tk_accuracy(tk_context *tk) {
     tk_metric_desc desc = {"accuracy", 2, tk__update_accuracy, NULL, NULL};
-    return tk_metric_create(tk, &desc);
+    return tk__metric_of_labels(tk, &desc);
 }
 
 TK__PRIVATE void tk__update_absolute_error(tk_context *tk, const tk_batch *batch,

@@ -83,15 +83,19 @@ struct tk_module {
          (module)->member_count > 0 && member < (module)->members + (module)->member_count;        \
          member++)
 
+// Whether somebody is shown the inputs and outputs of all layers.
+TK__PRIVATE bool tk__is_inspected(const tk_context *tk) {
+    for (const tk__memory_watcher *watcher = tk->memory_watcher; watcher; watcher = watcher->next) {
+        if (watcher->inspect)
+            return true;
+    }
+    return false;
+}
+
 // Whether the layer's own output may be skipped. The search for a NaN needs each op on its own.
 TK__PRIVATE bool tk__is_unwatched(const tk_module *layer) {
-    for (const tk__memory_watcher *watcher = layer->object.tk->memory_watcher; watcher;
-         watcher = watcher->next) {
-        if (watcher->inspect)
-            return false;
-    }
-    return layer->observers == 0 && !layer->forward_checkpointed && !layer->gate &&
-           !layer->object.tk->detect_nan;
+    return !tk__is_inspected(layer->object.tk) && layer->observers == 0 &&
+           !layer->forward_checkpointed && !layer->gate && !layer->object.tk->detect_nan;
 }
 
 TK__PRIVATE void tk__destroy_module(void *object) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "nn/module.h"
+#include "tensor/packing.h"
 
 // What one module or one weight was when the first run began.
 typedef struct tk__past {
@@ -23,6 +24,7 @@ typedef struct tk__replay {
     int count;
     bool takes_batch; // it ran forward_batch, not forward
     tk_batch inputs;  // for their names
+    tk__packings packed;
 } tk__replay;
 
 TK__PRIVATE void tk__run_module(tk_context *tk, const tk__replay *replay, const tk_batch *batch,
@@ -76,6 +78,7 @@ TK__PRIVATE void tk__forget_replay(tk_context *tk, const tk__replay *replay) {
         tk__stop_using(replay->items[i].module);
     }
     tk__free(tk, replay->items);
+    tk__free_packings(tk, &replay->packed);
 }
 
 TK__PRIVATE void tk__release_replay(tk_context *tk, tk__node *node) {
@@ -105,8 +108,10 @@ TK__PRIVATE tk__tensor *tk__run_again(tk_context *tk, const tk__replay *replay,
                                       const tk_batch *batch) {
     const char *call = tk->call;
     tk__random_state random = tk->random;
+    tk__packings packed = tk->packed;
     bool was_enabled = tk_set_grad_enabled(tk, true);
     tk->random = replay->random;
+    tk->packed = replay->packed;
     for (int i = 0; i < replay->count; i++)
         tk__swap_with_present(&replay->items[i]);
     tk_batch outputs;
@@ -114,6 +119,7 @@ TK__PRIVATE tk__tensor *tk__run_again(tk_context *tk, const tk__replay *replay,
     for (int i = replay->count; i-- > 0;)
         tk__swap_with_present(&replay->items[i]);
     tk->random = random;
+    tk->packed = packed;
     tk_set_grad_enabled(tk, was_enabled);
     tk__enter(tk, call);
     return tk__float_argument(tk, outputs.count > 0 ? outputs.tensors[0] : TK_NO_TENSOR,
@@ -195,11 +201,14 @@ TK__PRIVATE bool tk__collapse_tape(tk_context *tk, tk_scope scope, const tk__rep
 
 TK__PRIVATE void tk__checkpointed_forward(tk_context *tk, tk_module *self, bool takes_batch,
                                           const tk_batch *batch, tk_batch *outputs) {
-    tk__replay replay = {self, tk->random, NULL, 0, takes_batch, *batch};
+    tk__replay replay = {self, tk->random, NULL, 0, takes_batch, *batch, tk->packed};
     if (tk->no_grad) {
         tk__run_module(tk, &replay, batch, outputs);
         return;
     }
+    tk__share(replay.packed.rows);
+    tk__share(replay.packed.input);
+    tk__share(replay.packed.memory);
     if (tk__check(tk, batch->count <= TK_MAX_OP_INPUTS, TK_ERR_ARGUMENT,
                   "a checkpointed module takes at most %d fields, not %d", TK_MAX_OP_INPUTS,
                   batch->count))

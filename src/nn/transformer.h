@@ -7,6 +7,7 @@
 #include "nn/parts.h"
 #include "tensor/arithmetic.h"
 #include "tensor/embedding.h"
+#include "tensor/packing.h"
 #include "tensor/rotary.h"
 
 TK__PRIVATE tk_tensor tk__embedding_forward(tk_context *tk, tk_module *self, tk_tensor ids) {
@@ -45,7 +46,10 @@ TK__PRIVATE const tk_transformer_block_desc *tk__block_options(const tk_module *
 
 TK__PRIVATE tk_tensor tk__with_positions(tk_context *tk, tk_tensor x, int heads, double base) {
     tk_rotary_desc rotary = {heads, base, (int)tk__past_tokens(tk)};
-    return base != 0 ? tk_rotary(tk, x, &rotary) : x;
+    if (base == 0)
+        return x;
+    x = tk_rotary(tk, tk__repack(tk, x, tk->packed.rows, NULL), &rotary);
+    return tk__repack(tk, x, NULL, tk->packed.rows);
 }
 
 // Takes "input", "mask", "bias", and "memory" if the keys come from elsewhere.
@@ -54,15 +58,21 @@ TK__PRIVATE void tk__attention_forward(tk_context *tk, tk_module *self, const tk
     const tk_transformer_block_desc *options = tk__block_options(self);
     tk_tensor x = tk_get(tk, batch, "input");
     tk_tensor source = options->cross_attention ? tk_get(tk, batch, "memory") : x;
+    const tk__packing *queries = tk->packed.rows;
+    const tk__packing *keys = options->cross_attention ? tk->packed.memory : tk->packed.input;
+    if (!options->cross_attention)
+        x = tk__repack(tk, x, keys, queries);
     tk_tensor query = tk__with_positions(tk, tk__forward_child(self, "query", x), options->heads,
                                          options->rotary_base);
     tk_tensor key = TK_NO_TENSOR;
     tk_tensor value = TK_NO_TENSOR;
+    tk->packed.rows = keys;
     if (!options->cross_attention || tk__past_tokens(tk) == 0) { // a cache keeps the memory's
         key = tk__with_positions(tk, tk__forward_child(self, "key", source), options->key_heads,
                                  options->rotary_base);
         value = tk__forward_child(self, "value", source);
     }
+    tk->packed.rows = queries;
     tk_attention_desc attention = {options->heads,
                                    options->causal,
                                    0,
@@ -70,9 +80,10 @@ TK__PRIVATE void tk__attention_forward(tk_context *tk, tk_module *self, const tk
                                    tk__optional_field(batch, "bias"),
                                    options->attention_scale,
                                    tk_is_training(self) ? options->attention_dropout : 0};
-    tk_tensor mixed = tk->decoding ? tk->decoding->attend(tk, query, key, value, &attention,
-                                                          options->cross_attention)
-                                   : tk_attention(tk, query, key, value, &attention);
+    tk_tensor mixed =
+        tk->decoding
+            ? tk->decoding->attend(tk, query, key, value, &attention, options->cross_attention)
+            : tk__packed_attention(tk, query, key, value, &attention, queries, keys);
     tk_put(tk, outputs, "output", tk__forward_child(self, "output", mixed));
 }
 
@@ -92,14 +103,17 @@ TK__PRIVATE tk_tensor tk__feed_forward(tk_context *tk, tk_module *self, tk_tenso
 }
 
 // Runs the child `name` on x and the other `fields`, with its norm and its residual connection.
+// x is packed as `from`, and the result as the context's rows.
 TK__PRIVATE tk_tensor tk__residual_step(tk_context *tk, tk_module *self, const char *name,
-                                        const char *norm, tk_tensor x, tk_batch *fields) {
+                                        const char *norm, tk_tensor x, const tk__packing *from,
+                                        tk_batch *fields) {
     const tk_transformer_block_desc *options = tk__block_options(self);
     tk_scope scope = tk_scope_begin(tk);
     tk_batch outputs;
     tk_put(tk, fields, "input", options->post_norm ? x : tk__forward_child(self, norm, x));
     tk_module *part = tk_child(self, name);
     tk_forward_batch(part, fields, &outputs);
+    x = tk__repack(tk, x, from, tk->packed.rows);
     float dropout = part ? tk__block_options(part)->dropout : 0; // DistilBERT's parts differ
     x = tk_add(tk, x, tk__training_dropout(tk, self, tk_get(tk, &outputs, "output"), dropout));
     if (options->post_norm)
@@ -112,15 +126,17 @@ TK__PRIVATE void tk__block_forward_batch(tk_context *tk, tk_module *self, const 
                                          tk_batch *outputs) {
     tk_batch fields = *batch;
     tk_tensor x = tk__residual_step(tk, self, "attention", "attention_norm",
-                                    tk_get(tk, batch, "input"), &fields);
+                                    tk_get(tk, batch, "input"), tk->packed.input, &fields);
     fields.count = 0;
     if (tk__block_options(self)->cross_attention) {
         tk_put(tk, &fields, "memory", tk_get(tk, batch, "memory"));
         if (tk__find_field(batch, "memory_mask") >= 0)
             tk_put(tk, &fields, "mask", tk_get(tk, batch, "memory_mask"));
-        x = tk__residual_step(tk, self, "cross_attention", "cross_attention_norm", x, &fields);
+        x = tk__residual_step(tk, self, "cross_attention", "cross_attention_norm", x,
+                              tk->packed.rows, &fields);
     }
-    tk_put(tk, outputs, "output", tk__residual_step(tk, self, "mlp", "mlp_norm", x, &fields));
+    tk_put(tk, outputs, "output",
+           tk__residual_step(tk, self, "mlp", "mlp_norm", x, tk->packed.rows, &fields));
 }
 
 TK__PRIVATE tk_tensor tk__block_forward(tk_context *tk, tk_module *self, tk_tensor x) {

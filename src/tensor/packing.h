@@ -19,6 +19,12 @@ TK__PRIVATE void tk__add_span(tk__packing *packing, int64_t first, int64_t end) 
     packing->rows += end - first;
 }
 
+TK__PRIVATE void tk__free_packings(tk_context *tk, const tk__packings *packings) {
+    tk__free(tk, packings->rows);
+    tk__free(tk, packings->input);
+    tk__free(tk, packings->memory);
+}
+
 TK__PRIVATE void tk__repack_backward(tk_context *tk, tk__node *node) {
     const tk__repack_job *forward = TK__SETTINGS(tk__repack_job, node);
     tk__repack_job job = {forward->length, forward->width, forward->to,

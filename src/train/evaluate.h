@@ -68,14 +68,30 @@ TK__PRIVATE int64_t tk__count_tokens(const tk_trainer *trainer) {
     return tokens;
 }
 
-// `size` is the number of rows in a full batch or microbatch of this loader's.
-TK__PRIVATE void tk__run_model(tk_trainer *trainer, const tk_loader *loader, int64_t size) {
+// Whether the outputs go only to the model's own loss, and to metrics that need a label.
+TK__PRIVATE bool tk__overlooks_padding(const tk_trainer *trainer, const tk__tally *tally) {
+    const tk_trainer_desc *desc = &trainer->desc;
+    for (int i = 0; i < tally->metric_count; i++) {
+        if (tally->metrics[i]->sees_padding)
+            return false;
+    }
+    return desc->loss.function && desc->loss.function == trainer->state.model->loss.function &&
+           !desc->output_mapping.renames && !desc->output_mapping.function;
+}
+
+// `size` is the number of rows in a full batch or microbatch of this loader's. `tally` is what the
+// outputs are for, or NULL if a visitor sees them.
+TK__PRIVATE void tk__run_model(tk_trainer *trainer, const tk_loader *loader, int64_t size,
+                               const tk__tally *tally) {
     tk_state *state = &trainer->state;
+    state->tk->unseen_padding =
+        tally && tk__overlooks_padding(trainer, tally) ? state->model : NULL;
     if (loader->recipe.desc.pad_on_batch_axis)
         tk__forward_padded(state->tk, state->model, &state->batch, size,
                            loader == trainer->train_loader, &state->outputs);
     else
         tk_forward_batch(state->model, &state->batch, &state->outputs);
+    state->tk->unseen_padding = NULL;
     tk__apply_mapping(state->tk, &trainer->desc.output_mapping, &state->outputs);
 }
 
@@ -100,7 +116,8 @@ TK__PRIVATE void tk__run_pass_batch(tk_trainer *trainer, tk__pass *pass) {
     int64_t tokens = samples > 0 ? tk__count_tokens(trainer) : 0;
     tk__emit_in_pass(trainer, pass, TK__PASS_BATCH_START);
     tk__emit_in_pass(trainer, pass, TK__PASS_BEFORE_FORWARD);
-    tk__run_model(trainer, pass->loader, pass->loader->recipe.desc.batch_size);
+    tk__run_model(trainer, pass->loader, pass->loader->recipe.desc.batch_size,
+                  pass->visit ? NULL : pass->tally);
     tk__emit_in_pass(trainer, pass, TK__PASS_AFTER_FORWARD);
     if (pass->tally && tk__enter(tk, "tk_evaluate")) {
         tk_loss_terms terms;

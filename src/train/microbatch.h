@@ -88,7 +88,8 @@ TK__PRIVATE int64_t tk__step_size(const tk_trainer *trainer) {
 
 TK__PRIVATE void tk__forward_microbatch(tk_trainer *trainer) {
     tk__run_model(trainer, trainer->train_loader,
-                  tk__min(trainer->state.microbatch_size, tk__step_size(trainer)));
+                  tk__min(trainer->state.microbatch_size, tk__step_size(trainer)),
+                  &trainer->step_tally);
 }
 
 TK__PRIVATE void tk__backward_microbatch(tk_trainer *trainer, tk__step *step, double weight,

@@ -103,7 +103,8 @@ TK__PRIVATE void tk__bart_stack_forward(tk_context *tk, tk_module *self, const t
     x = tk__training_dropout(tk, self, x, settings->block.dropout);
     float layerdrop = settings->stacks[settings->block.causal].layerdrop;
     tk_batch fields = *batch;
-    tk_put(tk, outputs, "output", tk__run_blocks(tk, self, scope, x, &fields, layerdrop));
+    tk_put(tk, outputs, "output",
+           tk__run_blocks(tk, self, scope, x, &fields, tk__read_of_stack(batch), layerdrop));
 }
 
 // A stack keeps a copy of the settings, with its own kind of block.

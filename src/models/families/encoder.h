@@ -1,7 +1,7 @@
 // The encoder that BERT, DistilBERT and RoBERTa share: embeddings, and blocks with the norm last.
 #pragma once
 
-#include "models/families/family.h"
+#include "models/families/blocks.h"
 #include "tensor/conditions.h"
 #include "tensor/matmul.h"
 #include "tensor/reduce.h"
@@ -109,9 +109,10 @@ TK__PRIVATE tk_tensor tk__bert_embed(tk_context *tk, tk_module *self, const tk_b
                                 settings->block.dropout);
 }
 
-// The hidden states [texts, T, width].
+// The hidden states [texts, T, width]. T may be 1 if the head reads only the first token.
 TK__PRIVATE tk_tensor tk__bert_states(tk_context *tk, tk_module *self, const tk_batch *batch) {
-    bool has_choices = tk__bert_of(self)->base.head == TK_HEAD_MULTIPLE_CHOICE;
+    tk_head head = tk__bert_of(self)->base.head;
+    bool has_choices = head == TK_HEAD_MULTIPLE_CHOICE;
     const tk__tensor *ids = tk__argument(tk, tk_get(tk, batch, "input"), "the input");
     if (!ids ||
         !tk__check_form(tk, ids, ids->shape.rank == 2 + has_choices, "the input",
@@ -124,22 +125,18 @@ TK__PRIVATE tk_tensor tk__bert_states(tk_context *tk, tk_module *self, const tk_
                    self->language.positions))
         return TK_NO_TENSOR;
 
-    tk_batch fields;
-    fields.count = 0;
+    tk_batch fields = TK__ZERO;
     tk_tensor mask = tk__token_rows(tk, batch, "attention_mask", shape);
+    tk__positions_read read = TK__READS_ALL;
+    if (head == TK_HEAD_SEQUENCE_CLASSIFICATION || has_choices)
+        read = TK__READS_FIRST;
+    if (head == TK_HEAD_TOKEN_CLASSIFICATION || head == TK_HEAD_MASKED_LM)
+        read = tk__token_fields(tk, self, batch, &fields);
     if (mask.generation != 0)
         tk_put(tk, &fields, "mask", mask);
     tk_scope scope = tk_scope_begin(tk);
-    tk_tensor x = tk__bert_embed(tk, self, batch, shape);
-    const tk_module *blocks = tk_child(self, "blocks");
-    for (int i = 0; !tk_failed(tk) && i < blocks->member_count; i++) {
-        tk_batch outputs;
-        tk__drop_temporaries(tk, scope, &x, 1);
-        tk_put(tk, &fields, "input", x);
-        tk_forward_batch(tk__layer_at(blocks, i), &fields, &outputs);
-        x = tk_get(tk, &outputs, "output");
-    }
-    return x;
+    return tk__run_blocks(tk, self, scope, tk__bert_embed(tk, self, batch, shape), &fields, read,
+                          0);
 }
 
 TK__PRIVATE void tk__add_bert_embedding(tk_context *tk, tk_module *model, const char *name,
@@ -166,8 +163,5 @@ TK__PRIVATE void tk__add_bert_encoder(tk_context *tk, tk_module *model) {
     if (settings->token_types > 0)
         tk__add_bert_embedding(tk, model, "token_type", settings->token_types, false);
     tk__add_part(model, "norm", tk__new_block_norm(tk, &settings->block));
-    tk_module *blocks = tk_sequential(tk, NULL, 0);
-    for (int i = 0; i < settings->layers && !tk_failed(tk); i++)
-        tk__append_layer(blocks, tk_transformer_block(tk, &settings->block));
-    tk__add_part(model, "blocks", blocks);
+    tk__add_blocks(tk, model, &settings->block, settings->layers);
 }

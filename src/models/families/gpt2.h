@@ -55,27 +55,26 @@ static const tk__weight_name tk__gpt2_names[] = {
     {NULL, NULL, TK__AS_IT_IS},
 };
 
-// `mask` is optional.
-TK__PRIVATE tk_tensor tk__run_gpt2(tk_context *tk, tk_module *self, tk_tensor ids, tk_tensor mask) {
+TK__PRIVATE tk_tensor tk__run_gpt2(tk_context *tk, tk_module *self, const tk_batch *batch) {
     const tk__gpt2_settings *settings = (const tk__gpt2_settings *)self->settings;
     tk_scope scope = tk_scope_begin(tk);
-    tk_tensor x = tk__embed_with_positions(tk, self, ids, settings->positions);
+    tk_tensor x =
+        tk__embed_with_positions(tk, self, tk_get(tk, batch, "input"), settings->positions);
     tk_batch fields = TK__ZERO;
-    if (mask.generation != 0)
-        tk_put(tk, &fields, "mask", mask);
+    tk__positions_read read = tk__token_fields(tk, self, batch, &fields);
     x = tk__training_dropout(tk, self, x, settings->embedding_dropout);
-    x = tk__run_blocks(tk, self, scope, x, &fields, 0);
+    x = tk__run_blocks(tk, self, scope, x, &fields, read, 0);
     return tk__language_output(tk, self, tk__forward_child(self, "norm", x));
 }
 
 TK__PRIVATE tk_tensor tk__gpt2_forward(tk_context *tk, tk_module *self, tk_tensor ids) {
-    return tk__run_gpt2(tk, self, ids, TK_NO_TENSOR);
+    tk_batch batch = {1, {ids}, {"input"}};
+    return tk__run_gpt2(tk, self, &batch);
 }
 
 TK__PRIVATE void tk__gpt2_forward_batch(tk_context *tk, tk_module *self, const tk_batch *batch,
                                         tk_batch *outputs) {
-    tk_tensor mask = tk__optional_field(batch, "attention_mask");
-    tk_put(tk, outputs, "output", tk__run_gpt2(tk, self, tk_get(tk, batch, "input"), mask));
+    tk_put(tk, outputs, "output", tk__run_gpt2(tk, self, batch));
 }
 
 TK__PRIVATE void tk__build_gpt2(tk_context *tk, tk_module *model) {

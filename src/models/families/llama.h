@@ -68,26 +68,26 @@ static const tk__weight_name tk__llama_names[] = {
     {NULL, NULL, TK__AS_IT_IS},
 };
 
-// `fields` is for the blocks.
-TK__PRIVATE tk_tensor tk__run_llama(tk_context *tk, tk_module *self, tk_tensor ids,
-                                    tk_batch *fields) {
+TK__PRIVATE tk_tensor tk__run_llama(tk_context *tk, tk_module *self, const tk_batch *batch) {
+    tk_tensor ids = tk_get(tk, batch, "input");
     if (!tk__check_token_ids(tk, ids, "the input", 0))
         return TK_NO_TENSOR;
+    tk_batch fields = TK__ZERO;
+    tk__positions_read read = tk__token_fields(tk, self, batch, &fields);
     tk_scope scope = tk_scope_begin(tk);
-    tk_tensor x = tk__run_blocks(tk, self, scope, tk__forward_child(self, "token", ids), fields, 0);
+    tk_tensor x =
+        tk__run_blocks(tk, self, scope, tk__forward_child(self, "token", ids), &fields, read, 0);
     return tk__language_output(tk, self, tk__forward_child(self, "norm", x));
 }
 
 TK__PRIVATE tk_tensor tk__llama_forward(tk_context *tk, tk_module *self, tk_tensor ids) {
-    tk_batch fields = TK__ZERO;
-    return tk__run_llama(tk, self, ids, &fields);
+    tk_batch batch = {1, {ids}, {"input"}};
+    return tk__run_llama(tk, self, &batch);
 }
 
 TK__PRIVATE void tk__llama_forward_batch(tk_context *tk, tk_module *self, const tk_batch *batch,
                                          tk_batch *outputs) {
-    tk_batch fields = TK__ZERO;
-    tk__pass_field(tk, batch, "attention_mask", &fields, "mask");
-    tk_put(tk, outputs, "output", tk__run_llama(tk, self, tk_get(tk, batch, "input"), &fields));
+    tk_put(tk, outputs, "output", tk__run_llama(tk, self, batch));
 }
 
 TK__PRIVATE void tk__build_llama(tk_context *tk, tk_module *model) {

@@ -38,6 +38,12 @@ TK__PRIVATE tk_tensor tk__shifted_right(tk_context *tk, const tk__seq2seq_settin
     return tk_reshape(tk, tk_gather(tk, pairs, 2, is_ignored), shape);
 }
 
+// What will be read of a stack's output. The field "skips" says that it is the tokens alone, and as
+// a field it also reaches a stack that is recomputed.
+TK__PRIVATE tk__positions_read tk__read_of_stack(const tk_batch *fields) {
+    return tk__find_field(fields, "skips") >= 0 ? TK__READS_TOKENS : TK__READS_ALL;
+}
+
 // Embeds the ids, and runs a stack on them. It takes the fields of tk_transformer_block.
 TK__PRIVATE tk_tensor tk__run_stack(tk_context *tk, tk_module *self, const char *name,
                                     tk_tensor ids, tk_batch *fields) {
@@ -45,6 +51,8 @@ TK__PRIVATE tk_tensor tk__run_stack(tk_context *tk, tk_module *self, const char 
     if (!tk__check_token_ids(tk, ids, tk__format("the %s's input", name).text,
                              self->language.positions))
         return TK_NO_TENSOR;
+    if (tk__read_by_caller(tk, self) == TK__READS_TOKENS)
+        tk_put(tk, fields, "skips", ids);
     tk_put(tk, fields, "input", tk__forward_child(self, "token", ids));
     tk_forward_batch(tk_child(self, name), fields, &outputs);
     return tk_get(tk, &outputs, "output");
@@ -68,6 +76,8 @@ TK__PRIVATE tk_tensor tk__decode_target(tk_context *tk, tk_module *self, const t
     tk_put(tk, &fields, "memory", memory);
     tk__pass_field(tk, batch, "attention_mask", &fields, "memory_mask");
     tk__pass_field(tk, batch, "decoder_attention_mask", &fields, "mask");
+    if (tk__read_by_caller(tk, self) == TK__READS_TOKENS)
+        tk__pass_field(tk, batch, "target", &fields, "target");
     return tk__run_stack(tk, self, "decoder", ids, &fields);
 }
 

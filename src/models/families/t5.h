@@ -134,7 +134,8 @@ TK__PRIVATE void tk__t5_stack_forward(tk_context *tk, tk_module *self, const tk_
     tk_tensor x = tk__training_dropout(tk, self, tk_get(tk, batch, "input"), dropout);
     tk_batch fields = *batch;
     tk_put(tk, &fields, "bias", tk__relative_bias(tk, self, tk_shape_of(tk, x).dims[1]));
-    x = tk__forward_child(self, "norm", tk__run_blocks(tk, self, scope, x, &fields, 0));
+    x = tk__forward_child(self, "norm",
+                          tk__run_blocks(tk, self, scope, x, &fields, tk__read_of_stack(batch), 0));
     tk_put(tk, outputs, "output", tk__training_dropout(tk, self, x, dropout));
 }
 

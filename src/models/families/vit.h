@@ -91,7 +91,11 @@ TK__PRIVATE void tk__vit_forward(tk_context *tk, tk_module *self, const tk_batch
     tk_scope scope = tk_scope_begin(tk);
     tk_tensor x = tk__vit_tokens(tk, self, tk_get(tk, batch, "input"));
     tk__drop_temporaries(tk, scope, &x, 1);
-    x = tk__forward_child(self, "norm", tk__forward_child(self, "blocks", x));
+    tk_batch fields = TK__ZERO;
+    x = settings->base.head != TK_HEAD_NONE && tk__may_pack(tk, self)
+            ? tk__run_blocks(tk, self, scope, x, &fields, TK__READS_FIRST, 0)
+            : tk__forward_child(self, "blocks", x);
+    x = tk__forward_child(self, "norm", x);
     tk_tensor first =
         tk_reshape(tk, tk_slice(tk, x, 1, 0, 1, 1), TK_SHAPE(-1, settings->block.width));
     if (settings->base.head != TK_HEAD_NONE) {

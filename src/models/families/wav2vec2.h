@@ -117,32 +117,41 @@ TK__PRIVATE tk_tensor tk__mix_layer(tk_context *tk, tk_tensor mixture, tk_tensor
     return depth > 0 ? tk_add(tk, mixture, x) : x;
 }
 
-TK__PRIVATE tk_tensor tk__wav2vec2_blocks(tk_context *tk, tk_module *self, tk_tensor x,
-                                          tk_tensor frame_mask) {
+// The weighted sum of the states before and after each block. As in transformers 5, there is no
+// final norm.
+TK__PRIVATE tk_tensor tk__mix_blocks(tk_context *tk, tk_module *self, tk_tensor x,
+                                     tk_batch *fields) {
     const tk__wav2vec2_settings *settings = (const tk__wav2vec2_settings *)self->settings;
     bool drops = settings->layer_drop > 0 && tk_is_training(self);
-    bool mixes = settings->mixes_layers && settings->base.head == TK_HEAD_AUDIO_CLASSIFICATION;
     uint64_t key = drops ? tk__next_key(tk, TK__STREAM_OPS) : 0;
-    tk_tensor shares = mixes ? tk_softmax(tk, tk_weight(self, "layer_weights"), 0) : TK_NO_TENSOR;
+    tk_tensor shares = tk_softmax(tk, tk_weight(self, "layer_weights"), 0);
     tk_tensor mixture = TK_NO_TENSOR;
-    tk_batch fields = TK__ZERO;
-    if (tk_exists(tk, frame_mask))
-        tk_put(tk, &fields, "mask", frame_mask);
     tk_scope scope = tk_scope_begin(tk);
     for (int i = 0; i < settings->layers && !tk_failed(tk); i++) {
-        if (mixes)
-            mixture = tk__mix_layer(tk, mixture, x, shares, i);
+        mixture = tk__mix_layer(tk, mixture, x, shares, i);
         if (drops && tk__random_uniform(key, i) < settings->layer_drop)
             continue;
         tk_batch outputs;
-        tk_put(tk, &fields, "input", x);
-        tk_forward_batch(tk__layer_at(tk_child(self, "blocks"), i), &fields, &outputs);
+        tk_put(tk, fields, "input", x);
+        tk_forward_batch(tk__layer_at(tk_child(self, "blocks"), i), fields, &outputs);
         x = tk_get(tk, &outputs, "output");
         tk_tensor kept[2] = {x, mixture};
         tk__drop_temporaries(tk, scope, kept, TK__COUNT_OF(kept));
     }
-    if (mixes) // without the final norm, as in transformers 5
-        return tk__mix_layer(tk, mixture, x, shares, settings->layers);
+    return tk__mix_layer(tk, mixture, x, shares, settings->layers);
+}
+
+TK__PRIVATE tk_tensor tk__wav2vec2_blocks(tk_context *tk, tk_module *self, tk_tensor x,
+                                          tk_tensor frame_mask) {
+    const tk__wav2vec2_settings *settings = (const tk__wav2vec2_settings *)self->settings;
+    bool classifies = settings->base.head == TK_HEAD_AUDIO_CLASSIFICATION;
+    tk_batch fields = TK__ZERO;
+    if (tk_exists(tk, frame_mask))
+        tk_put(tk, &fields, "mask", frame_mask);
+    if (classifies && settings->mixes_layers)
+        return tk__mix_blocks(tk, self, x, &fields);
+    tk__positions_read read = classifies ? TK__READS_TOKENS : tk__read_by_caller(tk, self);
+    x = tk__run_blocks(tk, self, tk_scope_begin(tk), x, &fields, read, settings->layer_drop);
     return settings->norms_first ? tk__forward_child(self, "norm", x) : x;
 }
 

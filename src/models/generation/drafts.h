@@ -116,7 +116,9 @@ TK__PRIVATE void tk__encode_drafts(tk_context *tk, tk__generation *run) {
         return;
     tk_batch batch = {2, {prompts.ids->handle, prompts.mask->handle}, {"input", "attention_mask"}};
     tk_batch outputs;
+    tk->unseen_padding = run->model;
     tk_forward_batch(run->model, &batch, &outputs);
+    tk->unseen_padding = NULL;
     tk_put(tk, &run->encoded, "memory", tk_get(tk, &outputs, "memory"));
     tk_put(tk, &run->encoded, "attention_mask", prompts.mask->handle);
     tk__start_token_table(tk, &run->cache.memory, prompts.mask);

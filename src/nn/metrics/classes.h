@@ -83,7 +83,7 @@ TK__PRIVATE double tk__perplexity_of(const double *counts, void *user) {
 
 TK_API tk_metric *tk_perplexity(tk_context *tk) {
     tk_metric_desc desc = {"perplexity", 2, tk__update_perplexity, tk__perplexity_of, NULL};
-    return tk_metric_create(tk, &desc);
+    return tk__metric_of_labels(tk, &desc);
 }
 
 // How many classes come before the label, in tk_argmax's order: NaN is the largest.
