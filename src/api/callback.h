@@ -70,6 +70,7 @@ typedef struct tk_timestamp {
 } tk_timestamp;
 
 /// What a callback sees. It may change `batch`, `outputs` and `loss`; the rest is for reading.
+/// A pretrained model may skip padding, and its `outputs` there then mean nothing.
 typedef struct tk_state {
     tk_context *tk;
     tk_trainer *trainer;
