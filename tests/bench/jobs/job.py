@@ -38,7 +38,7 @@ class Job:
     speed_goal: float | None  # times as fast
     memory_goal: float | None  # as a share of the peer's peak
     tolerance: float  # how far each peer's `loss` may be from ours
-    untrained: float | None  # `loss` before training; None if the job trains nothing
+    untrained: float | str | None  # `loss` before training, or a command for it; None: no training
     loss: str = "eval_loss"  # the result that shows that both sides did the same work
     at_least: float | None = None  # what `loss` must reach on every side, if it is a score
     rate: str = ""  # a result such as tokens_per_second, to compare in place of the time

@@ -4,6 +4,7 @@ import importlib
 import shlex
 import sys
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 
 from jobs.job import Job
@@ -51,7 +52,7 @@ def print_row(job: Job, ours: Rounds, peers: dict[str, Rounds]) -> None:
     our_peak = middle(ours, "peak_mb")
     leanest = min(middle(results, "peak_mb") for results in peers.values())
     our_loss, their_loss = (middle(results, job.loss) for results in (ours, peers[name]))
-    start = "" if job.untrained is None else f", from {job.untrained:g}"
+    start = "" if job.untrained is None else f", from {job.untrained:.5g}"
     row(
         job.name,
         f"{middle(ours, key):.4g} {unit}",
@@ -96,6 +97,8 @@ def compare(job: Job, options: Namespace) -> None:
         for command in [job.ours, *job.peers.values()]:
             print(shlex.join(expand(job, command, Path("build/runs", job.name), options)))
         return
+    if isinstance(job.untrained, str):
+        job = replace(job, untrained=run(job, job.untrained, options)[job.loss])
     ours, peers = in_turns(job, options)
     print_row(job, ours, peers)
     check_losses(job, ours, peers)

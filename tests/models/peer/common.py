@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+import subprocess
 from pathlib import Path
 
 import torch
@@ -18,6 +19,7 @@ COMMON_FLAGS = {
     "max_train_samples": int,
     "max_eval_samples": int,
     "threads": 2,
+    "row_order_from": str,  # tests/bench/jobs/row_order.c, for trainkit's batches in one epoch
 }
 
 
@@ -63,6 +65,10 @@ def read_splits(training, task, read=read_table):
     """The rows to train on and to evaluate. Those that the run does not need are empty."""
     train = read(task.train_file)[: task.max_train_samples] if training.do_train else []
     validation = read(task.validation_file)[: task.max_eval_samples] if training.do_eval else []
+    if task.row_order_from:
+        order = subprocess.check_output([task.row_order_from, str(len(train)), str(training.seed)])
+        train = [train[int(row)] for row in order.split()]
+        training.train_sampling_strategy = "sequential"
     return train, validation
 
 
@@ -91,7 +97,8 @@ def train_and_evaluate(trainer, perplexity=False):
     if trainer.args.do_eval:
         # So that run_mlm masks the same tokens, whether or not it has trained.
         transformers.set_seed(trainer.args.seed)
-        metrics = trainer.evaluate() | {"eval_samples": len(trainer.eval_dataset)}
+        with torch.inference_mode():
+            metrics = trainer.evaluate() | {"eval_samples": len(trainer.eval_dataset)}
         if perplexity:
             metrics["perplexity"] = math.exp(metrics["eval_loss"])
         trainer.save_metrics("eval", metrics)

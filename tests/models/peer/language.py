@@ -1,7 +1,9 @@
 """Causal and masked language models, on a text file cut into blocks."""
 
 from itertools import chain
+from pathlib import Path
 
+import torch
 import transformers
 from common import accuracy, fit, load_model, load_tokenizer, parse_flags, read_splits
 
@@ -18,12 +20,27 @@ def read_blocks(path, tokenizer, size, keep_linebreaks):
     return blocks
 
 
+def load_causal_model(task):
+    """A checkpoint, or a folder of adapters with the checkpoint that it names."""
+    name, adapters = task.model_name_or_path, None
+    if Path(name, "adapter_config.json").exists():
+        import peft
+
+        name, adapters = peft.PeftConfig.from_pretrained(name).base_model_name_or_path, name
+    config = transformers.AutoConfig.from_pretrained(name)
+    if getattr(config, "activation_function", None) == "gelu_new":
+        config.activation_function = "gelu_pytorch_tanh"  # the same formula, as one kernel
+    kind = transformers.AutoModelForCausalLM
+    model = kind.from_pretrained(name, config=config, dtype=torch.float32)
+    # Unless GPT-2 says so, Trainer counts the first token of a block, which is never predicted.
+    model.loss_type = "ForCausalLM"
+    return peft.PeftModel.from_pretrained(model, adapters, is_trainable=True) if adapters else model
+
+
 def run_clm():
     training, task = parse_flags(block_size=1024)
     tokenizer = load_tokenizer(task)
-    model = load_model(transformers.AutoModelForCausalLM, task)
-    # Unless GPT-2 says so, Trainer counts the first token of a block, which is never predicted.
-    model.loss_type = "ForCausalLM"
+    model = load_causal_model(task)
 
     def read(path):
         blocks = read_blocks(path, tokenizer, task.block_size, keep_linebreaks=True)

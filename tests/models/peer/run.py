@@ -2,7 +2,8 @@
 
     build/peers/bin/python tests/models/peer/run.py run_glue --model_name_or_path ... --do_eval
 
-It knows only the flags that tests/models/task_runs.py uses, and refuses any other.
+It knows only the flags that tests/models/task_runs.py and tests/bench/jobs/ use, and refuses any
+other.
 """
 
 import importlib
