@@ -62,7 +62,7 @@ def print_row(job: Job, ours: Rounds, peers: dict[str, Rounds]) -> None:
         f"{our_peak / leanest:.2g} ({our_peak:.1f} of {leanest:.1f} MB)",
         f"{job.memory_goal or 'none'}",
         f"{job.loss} {our_loss:.5g} and {their_loss:.5g}{start}",
-        job.tolerance,
+        f"{job.tolerance:g}",
     )
 
 
