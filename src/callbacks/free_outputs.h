@@ -18,7 +18,7 @@ TK__PRIVATE void tk__free_outputs_event(tk_state *state, tk_event event, void *u
     if (event != TK_EVENT_AFTER_LOSS)
         return;
     for (int i = 0; i < state->outputs.count; i++) {
-        tk__tensor *output = tk__find(tk, state->outputs.tensors[i]);
+        tk__tensor *output = tk__find_unread(tk, state->outputs.tensors[i]);
         if (output && output->serial >= self->forward.first && !output->keeps_grad &&
             output != tk__find(tk, state->loss))
             tk__drop(tk, output);

@@ -5,6 +5,7 @@
 #include "nn/decoding.h"
 #include "nn/loss.h"
 #include "nn/transformer.h"
+#include "tensor/deferred_logits.h"
 
 // The sum [B, T, width] of the embeddings "token" and "position", which has `positions` rows.
 TK__PRIVATE tk_tensor tk__embed_with_positions(tk_context *tk, tk_module *self, tk_tensor ids,
@@ -30,7 +31,7 @@ TK__PRIVATE tk_tensor tk__gpt_forward(tk_context *tk, tk_module *self, tk_tensor
     tk__drop_temporaries(tk, scope, &x, 1); // or a pipeline would send them along
     x = tk__forward_child(self, "blocks", x);
     x = tk__forward_child(self, "norm", tk__states_for_logits(tk, x));
-    return tk_linear(tk, x, tk_weight(self, "token.weight"), TK_NO_TENSOR);
+    return tk__vocabulary_logits(tk, x, tk_weight(self, "token.weight"), TK_NO_TENSOR);
 }
 
 // The default loss, with every token as a sample.

@@ -54,7 +54,7 @@ TK__PRIVATE void tk__add_entropy_term(tk_context *tk, tk_loss_terms *terms, tk_t
     if (tk_failed(tk))
         return;
     int64_t counted =
-        tk__count_labels(tk, tk__find(tk, logits), tk__find(tk, labels), TK__IGNORED_LABEL);
+        tk__count_labels(tk, tk__find_unread(tk, logits), tk__find(tk, labels), TK__IGNORED_LABEL);
     tk_add_loss_term(tk, terms, smoothing ? TK__SMOOTHED_TERM : "cross_entropy", sum,
                      (double)counted, 1);
 }

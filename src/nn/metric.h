@@ -213,7 +213,8 @@ TK__PRIVATE bool tk__labels_fit(const tk__tensor *logits, int class_axis,
 TK__PRIVATE bool tk__is_classification(const tk_context *tk, const tk_batch *batch,
                                        const tk_batch *outputs) {
     const tk__tensor *target = tk__peek(tk, batch, "target");
-    const tk__tensor *output = tk__peek(tk, outputs, "output");
+    int field = tk__find_field(outputs, "output");
+    const tk__tensor *output = field < 0 ? NULL : tk__find_unread(tk, outputs->tensors[field]);
     if (!target || !output || target->dtype != TK_DTYPE_I32 || output->dtype != TK_DTYPE_F32 ||
         output->shape.rank < 2)
         return false;
@@ -229,7 +230,7 @@ TK__PRIVATE bool tk__are_token_logits(const tk__tensor *logits, const tk__tensor
 
 // Makes such logits [B * T, classes], and their labels [B * T].
 TK__PRIVATE void tk__flatten_token_logits(tk_context *tk, tk_tensor *output, tk_tensor *target) {
-    if (!tk__are_token_logits(tk__find(tk, *output), tk__find(tk, *target)))
+    if (!tk__are_token_logits(tk__find_unread(tk, *output), tk__find(tk, *target)))
         return;
     *output = tk_reshape(tk, *output, TK_SHAPE(-1, tk_shape_of(tk, *output).dims[2]));
     *target = tk_reshape(tk, *target, TK_SHAPE(-1));
@@ -242,11 +243,17 @@ TK__PRIVATE void tk__update_accuracy(tk_context *tk, const tk_batch *batch, cons
     tk_tensor target = tk_get(tk, batch, "target");
     tk__flatten_token_logits(tk, &output, &target);
     tk__enter(tk, "tk_accuracy");
-    tk__tensor *logits = tk__float_argument(tk, output, "the output");
+    tk__tensor *deferred = tk__deferred_rows(tk, output);
+    tk__tensor *logits = deferred ? deferred : tk__float_argument(tk, output, "the output");
     const tk__tensor *labels =
         tk__row_major(tk, tk__typed_argument(tk, target, TK_DTYPE_I32, "the target"));
     int64_t counted = tk__count_labels(tk, logits, labels, TK__IGNORED_LABEL);
-    const tk__tensor *guesses = counted >= 0 ? tk__argmax(tk, logits, 1) : NULL;
+    if (counted < 0)
+        return;
+    const tk__tensor *guesses =
+        logits->deferred ? logits->deferred->guesses(tk, logits, labels) : NULL;
+    if (!guesses)
+        guesses = tk__argmax(tk, tk__computed(logits), 1);
     if (!guesses)
         return;
     for (int64_t i = tk__numel(labels); i-- > 0;)

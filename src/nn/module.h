@@ -386,7 +386,7 @@ TK_API tk_tensor tk_forward(tk_module *module, tk_tensor input) {
     tk_tensor output = tk__wrapper_of(module) ? tk__forward_wrapped(tk, module, input)
                                               : module->forward(tk, module, input);
     if (tk__enter(tk, __func__))
-        tk__argument(tk, output, "the result of the forward function");
+        tk__passed_argument(tk, output, "the result of the forward function");
     output = tk__show_observers(tk, module, output);
     tk__leave_module(tk, module, outer, &output, 1);
     tk__blame(tk, module);

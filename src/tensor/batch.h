@@ -36,7 +36,7 @@ TK__PRIVATE bool tk__check_batch(tk_context *tk, const tk_batch *batch) {
 
 TK_API void tk_put(tk_context *tk, tk_batch *batch, const char *name, tk_tensor x) {
     if (!tk__enter(tk, __func__) || !tk__check_batch(tk, batch) ||
-        !tk__check_given(tk, name != NULL, "the name") || !tk__argument(tk, x, name))
+        !tk__check_given(tk, name != NULL, "the name") || !tk__passed_argument(tk, x, name))
         return;
     int field = tk__find_field(batch, name);
     if (field < 0) {

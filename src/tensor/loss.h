@@ -31,6 +31,12 @@ TK__PRIVATE tk__tensor *tk__logits_argument(tk_context *tk, tk_tensor logits) {
                : NULL;
 }
 
+// The tensor, if it is [rows, classes] and may stay deferred.
+TK__PRIVATE tk__tensor *tk__deferred_rows(const tk_context *tk, tk_tensor logits) {
+    tk__tensor *x = tk_failed(tk) ? NULL : tk__find_unread(tk, logits);
+    return x && x->deferred && x->shape.rank == 2 && !tk__sees_each_op(tk) ? x : NULL;
+}
+
 // A target must have the prediction's shape. They do not broadcast, since [N, 1] against [N]
 // would silently give [N, N].
 TK__PRIVATE tk__tensor *tk__target_argument(tk_context *tk, tk_tensor target, const tk__tensor *x) {
@@ -198,7 +204,8 @@ TK_API tk_tensor tk_cross_entropy(tk_context *tk, tk_tensor logits, tk_tensor la
     TK__OPTIONS(tk_cross_entropy_desc, options, desc);
     tk_scope op = tk__op_begin(tk, __func__);
     double ignored = tk__optional_or(options.ignore_label, TK__IGNORED_LABEL);
-    tk__tensor *x = tk__logits_argument(tk, logits);
+    tk__tensor *deferred = tk__deferred_rows(tk, logits);
+    tk__tensor *x = deferred ? deferred : tk__logits_argument(tk, logits);
     const tk__tensor *targets = tk__argument(tk, labels, "the labels tensor");
     if (!x || !targets || !tk__check_range(tk, "ignore_label", ignored, INT32_MIN, INT32_MAX) ||
         !tk__check_range(tk, "label_smoothing", options.label_smoothing, 0, 1))
@@ -209,6 +216,12 @@ TK_API tk_tensor tk_cross_entropy(tk_context *tk, tk_tensor logits, tk_tensor la
                                (int32_t)ignored};
     tk__loss_settings traced = {options.reduction, terms.smoothing, terms.ignored};
     TK__TRACE(tk, TK__OP_CROSS_ENTROPY, traced, logits, labels, options.class_weights);
+    bool is_total = options.reduction == TK_REDUCE_MEAN || options.reduction == TK_REDUCE_SUM;
+    tk__tensor *loss = x->deferred && is_total && targets->dtype == TK_DTYPE_I32 && !tk_failed(tk)
+                           ? x->deferred->entropy(tk, &terms, targets, options.reduction)
+                           : NULL;
+    if (loss || !tk__computed(x))
+        return tk__op_end(tk, op, loss);
     if (targets->dtype == TK_DTYPE_I32)
         return tk__op_end(tk, op, tk__label_loss(tk, &terms, labels, options.reduction));
     if (!tk__check(tk, ignored < 0, TK_ERR_ARGUMENT,

@@ -89,9 +89,11 @@ TK__PRIVATE bool tk__complete_shape(tk_context *tk, const tk__tensor *x, tk_shap
 
 TK_API tk_tensor tk_reshape(tk_context *tk, tk_tensor x, tk_shape shape) {
     tk_scope op = tk__op_begin(tk, __func__);
-    tk__tensor *input = tk__argument(tk, x, "the input");
+    tk__tensor *input = tk__passed_argument(tk, x, "the input");
     if (!input || !tk__complete_shape(tk, input, &shape))
         return TK_NO_TENSOR;
+    if (input->deferred)
+        return tk__op_end(tk, op, input->deferred->reshape(input, shape));
     TK__TRACE(tk, TK__OP_RESHAPE, tk__no_settings, x);
     return tk__op_end(tk, op, tk__reshape(tk, input, shape));
 }

@@ -25,7 +25,7 @@ TK__PRIVATE void tk__drop_temporaries(tk_context *tk, tk_scope scope, const tk_t
         tk__tensor *older = x->older;
         bool stays = x->keeps_grad;
         for (int i = 0; i < count; i++)
-            stays = stays || tk__find(tk, results[i]) == x;
+            stays = stays || tk__find_unread(tk, results[i]) == x;
         if (!stays)
             tk__drop(tk, x);
         x = older;
@@ -33,7 +33,7 @@ TK__PRIVATE void tk__drop_temporaries(tk_context *tk, tk_scope scope, const tk_t
 }
 
 TK_API bool tk_exists(const tk_context *tk, tk_tensor x) {
-    return tk__find(tk, x) != NULL;
+    return tk__find_unread(tk, x) != NULL;
 }
 
 // The same as tk__detached, for a tensor that the program gets.
@@ -60,7 +60,7 @@ TK_API tk_tensor tk_keep(tk_context *tk, tk_tensor x) {
 }
 
 TK_API void tk_drop(tk_context *tk, tk_tensor x) {
-    tk__tensor *tensor = tk__find(tk, x);
+    tk__tensor *tensor = tk__find_unread(tk, x);
     if (tensor && tensor->owners == 0)
         tk__drop(tk, tensor);
     else if (tensor && tk__enter(tk, __func__))

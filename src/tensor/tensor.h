@@ -2,6 +2,7 @@
 #pragma once
 
 #include "api/custom.h"
+#include "api/losses.h"
 #include "base/memory.h"
 #include "base/random.h"
 #include "base/shape.h"
@@ -21,11 +22,12 @@ typedef struct tk__tensor {
     tk__layout layout;
     tk_shape shape;
     void *data;
-    float *grad;           // in the same layout; NULL when absent
-    bool needs_grad;       // it is, or was made from, a tensor that keeps its gradient
-    bool keeps_grad;       // a parameter, or marked by tk_require_grad
-    bool is_spent;         // the node that made it has had its backward pass
-    bool has_classes_last; // logits [B, T, classes], which their shape does not always tell
+    struct tk__deferred *deferred; // in place of `data`, until somebody reads the values
+    float *grad;                   // in the same layout; NULL when absent
+    bool needs_grad;               // it is, or was made from, a tensor that keeps its gradient
+    bool keeps_grad;               // a parameter, or marked by tk_require_grad
+    bool is_spent;                 // the node that made it has had its backward pass
+    bool has_classes_last;         // logits [B, T, classes], which their shape does not always tell
     bool is_new;        // a weight that the model's checkpoint lacks, and so an adapter must hold
     bool is_away;       // a weight of another stage of a pipeline: `data` is NULL
     bool is_copy;       // a weight that this stage reads, and another trains
@@ -38,6 +40,20 @@ typedef struct tk__tensor {
     struct tk__tensor *older;
     struct tk__tensor *newer;
 } tk__tensor;
+
+struct tk__entropy_terms;
+
+// How to get a deferred tensor's values, and what can be had without; see tensor/deferred_logits.h.
+// The last two take [rows, classes], and give NULL where the values should be read after all.
+typedef struct tk__deferred {
+    tk_context *tk;
+    bool (*compute)(tk__tensor *x);
+    void (*release)(tk__tensor *x);
+    tk__tensor *(*reshape)(tk__tensor *x, tk_shape shape);
+    tk__tensor *(*entropy)(tk_context *tk, const struct tk__entropy_terms *terms,
+                           const tk__tensor *labels, tk_reduction reduction);
+    tk__tensor *(*guesses)(tk_context *tk, tk__tensor *logits, const tk__tensor *labels);
+} tk__deferred;
 
 #define TK__MAX_SAVED (TK_MAX_OP_INPUTS + 2)
 
@@ -127,6 +143,8 @@ TK__PRIVATE void tk__drop(tk_context *tk, tk__tensor *x) {
     slot->next_free = tk->tape->first_free;
     tk->tape->first_free = x->handle.slot + 1;
     tk__leave_scope(tk, x);
+    if (x->deferred)
+        x->deferred->release(x);
     tk__free(tk, x->data);
     x->data = NULL;
     tk__unreference(tk, x);
@@ -266,18 +284,33 @@ TK__PRIVATE void tk__disown(tk_context *tk, tk__tensor *weight) {
         tk__drop(tk, weight);
 }
 
-TK__PRIVATE tk__tensor *tk__find(const tk_context *tk, tk_tensor x) {
+// Its values may be deferred.
+TK__PRIVATE tk__tensor *tk__find_unread(const tk_context *tk, tk_tensor x) {
     if (!tk || !tk->tape || x.slot >= tk->tape->slot_count)
         return NULL;
     const tk__slot *slot = &tk->tape->slots[x.slot];
     return slot->generation == x.generation ? slot->tensor : NULL;
 }
 
+// `x`, once it has its values. NULL if they cannot be made.
+TK__PRIVATE tk__tensor *tk__computed(tk__tensor *x) {
+    return x && x->deferred && !x->deferred->compute(x) ? NULL : x;
+}
+
+TK__PRIVATE tk__tensor *tk__find(const tk_context *tk, tk_tensor x) {
+    return tk__computed(tk__find_unread(tk, x));
+}
+
+// Whether every op's result must have its values at once.
+TK__PRIVATE bool tk__sees_each_op(const tk_context *tk) {
+    return tk->tracer || tk->detect_nan;
+}
+
 // For calls that do not read the values.
 TK__PRIVATE tk__tensor *tk__unread_argument(tk_context *tk, tk_tensor handle, const char *what) {
     if (tk_failed(tk) || !tk__check_given(tk, handle.generation != 0, what))
         return NULL;
-    tk__tensor *x = tk__find(tk, handle);
+    tk__tensor *x = tk__find_unread(tk, handle);
     if (!x)
         tk__raise(tk, TK_ERR_STATE,
                   "%s has expired: its scope ended, it was dropped, or it is another context's "
@@ -293,10 +326,17 @@ TK__PRIVATE bool tk__check_is_here(tk_context *tk, tk__tensor *x, const char *wh
                     what, tk__shape_of(x).text, tk->rank);
 }
 
+// For calls that only hand the values on, which may thus stay deferred.
+TK__PRIVATE tk__tensor *tk__passed_argument(tk_context *tk, tk_tensor handle, const char *what) {
+    tk__tensor *x = tk__unread_argument(tk, handle, what);
+    if (!x || !tk__check_is_here(tk, x, what))
+        return NULL;
+    return tk__sees_each_op(tk) ? tk__computed(x) : x;
+}
+
 // The tensor behind an argument, which messages call `what`. NULL after any failure.
 TK__PRIVATE tk__tensor *tk__argument(tk_context *tk, tk_tensor handle, const char *what) {
-    tk__tensor *x = tk__unread_argument(tk, handle, what);
-    return x && tk__check_is_here(tk, x, what) ? x : NULL;
+    return tk__computed(tk__passed_argument(tk, handle, what));
 }
 
 TK__PRIVATE const char *tk__kind_of_values(tk_dtype dtype) {

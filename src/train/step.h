@@ -160,6 +160,21 @@ TK__PRIVATE void tk__update_weights(tk_trainer *trainer) {
     TK__WITH_RANKS(state->tk, tk__spread_tied_weights(trainer));
 }
 
+// Deferred outputs hold on to a weight, which the optimizer would then have to copy. From here on
+// only the program's own callbacks might read them.
+TK__PRIVATE void tk__drop_deferred_outputs(tk_trainer *trainer) {
+    tk_state *state = &trainer->state;
+    TK__FOR_CALLBACKS (callback, trainer) {
+        if (callback->desc.user != callback)
+            return;
+    }
+    for (int i = 0; i < state->outputs.count; i++) {
+        tk__tensor *output = tk__find_unread(state->tk, state->outputs.tensors[i]);
+        if (output && output->deferred)
+            tk__drop(state->tk, output);
+    }
+}
+
 TK__PRIVATE void tk__take_step(tk_trainer *trainer, int64_t samples) {
     tk_state *state = &trainer->state;
     tk__emit(trainer, TK_EVENT_BEFORE_TRAIN_BATCH);
@@ -168,6 +183,7 @@ TK__PRIVATE void tk__take_step(tk_trainer *trainer, int64_t samples) {
     tk__send_value(trainer, TK_RECORD_METRIC, "trainer/device_train_microbatch_size",
                    state->microbatch_size, NULL);
     tk_log_metric(trainer, "train/loss", tk_item(state->tk, state->loss));
+    tk__drop_deferred_outputs(trainer);
     tk__update_weights(trainer);
     if (!tk_failed(state->tk))
         tk__add_tally(state->tk, &trainer->epoch_tally, &trainer->step_tally);

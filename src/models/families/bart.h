@@ -134,8 +134,7 @@ TK__PRIVATE void tk__build_bart(tk_context *tk, tk_module *model) {
     tk__add_part(model, "encoder", tk__new_bart_stack(tk, *settings, false));
     tk__add_part(model, "decoder", tk__new_bart_stack(tk, *settings, true));
     tk__finish_seq2seq(tk, model, settings->positions);
-    shared->has_logits_bias = shared->common.head != TK_HEAD_NONE;
-    if (shared->has_logits_bias)
+    if (shared->common.head != TK_HEAD_NONE)
         tk_add_buffer(model, "logits_bias", tk_full(tk, TK_SHAPE(1, shared->vocabulary), 0));
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "models/families/encoder.h"
-#include "models/families/heads.h"
+#include "models/families/language_head.h"
 
 // The states [texts, T, width] -> [texts, width].
 TK__PRIVATE tk_tensor tk__read_first_token(tk_context *tk, tk_module *self, tk_tensor states) {
@@ -22,8 +22,9 @@ TK__PRIVATE tk_tensor tk__masked_word_logits(tk_context *tk, tk_module *self, tk
     x = tk__activations[activation].op(tk, tk__forward_child(self, "transform", x));
     x = tk__forward_child(self, "transform_norm", x);
     if (!settings->base.ties_embeddings)
-        return tk__forward_child(self, "decoder", x);
-    return tk_linear(tk, x, tk_weight(self, "token.weight"), tk_weight(self, "decoder_bias"));
+        return tk__head_logits(tk, self, "decoder", x, TK_NO_TENSOR);
+    return tk__vocabulary_logits(tk, x, tk_weight(self, "token.weight"),
+                                 tk_weight(self, "decoder_bias"));
 }
 
 // Each head's last layer has a name of its own, since checkpoints name them differently.

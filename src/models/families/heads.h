@@ -70,7 +70,7 @@ TK__PRIVATE void tk__note_problem_type(const tk_context *tk, tk_module *model,
 
 // Tells metrics that these logits are [B, T, classes]. Their loss is tk__token_loss.
 TK__PRIVATE tk_tensor tk__as_token_logits(tk_context *tk, tk_tensor logits) {
-    tk__tensor *found = tk__find(tk, logits);
+    tk__tensor *found = tk__find_unread(tk, logits);
     if (found)
         found->has_classes_last = true;
     return logits;

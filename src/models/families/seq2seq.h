@@ -15,7 +15,6 @@ typedef struct tk__seq2seq_settings {
     tk_optional padding_id;
     tk_optional start_id; // the decoder's first token
     float output_scale;   // of the decoder's states before the head; zero for none
-    bool has_logits_bias; // as the buffer "logits_bias"
 } tk__seq2seq_settings;
 
 // The decoder's input in training: the start token, and then the target [B, T] but for its last
@@ -85,10 +84,7 @@ TK__PRIVATE tk_tensor tk__seq2seq_logits(tk_context *tk, tk_module *self, tk_ten
     const tk__seq2seq_settings *settings = (const tk__seq2seq_settings *)self->settings;
     if (settings->output_scale != 0)
         states = tk_scale(tk, states, settings->output_scale);
-    tk_tensor logits = tk__language_output(tk, self, states);
-    if (!settings->has_logits_bias)
-        return logits;
-    return tk__as_token_logits(tk, tk_add(tk, logits, tk_weight(self, "logits_bias")));
+    return tk__language_output(tk, self, states);
 }
 
 TK__PRIVATE void tk__seq2seq_forward(tk_context *tk, tk_module *self, const tk_batch *batch,
