@@ -30,6 +30,7 @@ class Job:
     {NAME}     an entry of `sizes`
 
     A run's results are what `read` finds in its output, and any {output}/all_results.json.
+    Training must lower `loss` if its name ends in "loss", and otherwise raise it.
     """
 
     name: str

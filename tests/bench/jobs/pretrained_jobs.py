@@ -1,7 +1,7 @@
 """Fine-tuning and generation: the task programs beside tests/models/peer/, with the same flags.
 
-Both sides start from the same weights and train on the same batches, so only dropout and rounding
-part their losses. The sizes give the peer about half a minute on two cores.
+Both sides start from the same weights and train on the same batches, so only dropout, the decoding
+of pictures and rounding part their losses. The sizes aim at half a minute for the peer.
 """
 
 import shlex
@@ -132,7 +132,7 @@ JOBS = [
         "--learning_rate 2e-4",
         {"batch": (8, 1), "train": (24, 2), "eval": (8, 2)},
         peer_flags="--use_preprocessor",
-        tolerance=0.02,
+        tolerance=0.05,  # The sides' pixels differ slightly, and Adam's first steps magnify that.
     ),
     image_job(
         "resnet50",
@@ -140,7 +140,7 @@ JOBS = [
         "--learning_rate 1e-3",
         {"batch": (16, 4), "train": (80, 8), "eval": (32, 8)},
         peer_flags="--use_preprocessor --channels_last",
-        tolerance=0.04,
+        tolerance=0.03,
     ),
     fine_tuning(
         "wav2vec2",
@@ -150,7 +150,7 @@ JOBS = [
         --validation_file {{files}}/utterances/test.csv""",
         speed_goal=1.3,
         memory_goal=0.7,
-        tolerance=0.02,
+        tolerance=0.01,
         sizes={"batch": (4, 2), "train": (20, 4), "eval": (12, 2)},
         needs=(DATA / "digits.tar.gz",),
         checkpoint=WAV2VEC2,

@@ -78,7 +78,8 @@ def check_losses(job: Job, ours: Rounds, peers: dict[str, Rounds]) -> None:
 def check_gain(job: Job, ours: Rounds) -> None:
     if job.untrained is None:
         return
-    gain = abs(middle(ours, job.loss) - job.untrained)
+    rise = middle(ours, job.loss) - job.untrained
+    gain = -rise if job.loss.endswith("loss") else rise
     if not gain >= GAIN_PER_TOLERANCE * job.tolerance:
         raise JobError(f"training gains {gain:g}, too little for a tolerance of {job.tolerance:g}")
 
