@@ -131,7 +131,7 @@ TK__PRIVATE bool tk__gunzip_if_needed(tk_context *tk, tk__input *input) {
         input->size >= 4 ? (int64_t)tk__little_endian(input->data + input->size - 4, 4) : 0;
     tk__bytes out = TK__ZERO;
     bool is_sound = tk__bytes_reserve(
-        tk, &out, (uint64_t)tk__min(claimed, 8 * (int64_t)input->size) + TK__LONGEST_MATCH);
+        tk, &out, (uint64_t)tk__min(claimed, 8 * (int64_t)input->size) + TK__MATCH_ROOM);
     tk__gunzipper gzip = TK__ZERO;
     while (is_sound && !tk__gunzip_is_done(input, &gzip))
         is_sound = tk__gunzip_step(tk, input, &gzip, &out);

@@ -2,12 +2,17 @@
 #pragma once
 
 #include "base/bytes.h"
+#include "formats/dtype.h"
 
 #define TK__LONGEST_CODE 15
 #define TK__QUICK_BITS 10
 #define TK__MOST_SYMBOLS 288
 #define TK__LONGEST_MATCH 258
 #define TK__FARTHEST_MATCH 32768
+#define TK__MATCH_OVERRUN 8
+
+// The most that is written between two checks: literals of one bit each, and then a match.
+#define TK__MATCH_ROOM (64 + TK__LONGEST_MATCH + TK__MATCH_OVERRUN)
 
 // A step writes about this much at most, and so reads less than three times as much.
 #define TK__INFLATE_STEP ((size_t)1 << 16)
@@ -36,21 +41,21 @@ TK__PRIVATE bool tk__ran_out(const tk__inflater *in) {
     return (in->position + 7) / 8 > in->size;
 }
 
-// The next 25 bits or more.
-static inline uint32_t tk__peek_bits(const tk__inflater *in) {
-    size_t byte = in->position / 8;
-    uint32_t bits = 0;
-    if (byte + 4 <= in->size)
-        memcpy(&bits, in->data + byte, 4);
-    else if (byte < in->size)
-        memcpy(&bits, in->data + byte, in->size - byte);
-    return bits >> in->position % 8;
+// The 57 bits or more from `position` on, or zeros past the end.
+static inline uint64_t tk__peek_bits(const uint8_t *data, size_t size, size_t position) {
+    size_t byte = position / 8;
+    uint64_t bits = 0;
+    if (byte + 8 <= size)
+        memcpy(&bits, data + byte, 8);
+    else if (byte < size)
+        bits = tk__little_endian(data + byte, size - byte);
+    return bits >> position % 8;
 }
 
-static inline int tk__take_bits(tk__inflater *in, int count) {
-    uint32_t bits = tk__peek_bits(in) & ((1u << count) - 1);
+TK__PRIVATE int tk__take_bits(tk__inflater *in, int count) {
+    uint64_t bits = tk__peek_bits(in->data, in->size, in->position);
     in->position += (size_t)count;
-    return (int)bits;
+    return (int)(bits & ((1u << count) - 1));
 }
 
 // Returns false if the lengths promise more codes than exist.
@@ -78,66 +83,100 @@ TK__PRIVATE bool tk__build_huffman(tk__huffman *huffman, const uint8_t *lengths,
     return true;
 }
 
-// The next symbol, or -1 for bits that are no code.
-static inline int tk__take_symbol(tk__inflater *in, const tk__huffman *huffman) {
-    int entry = huffman->quick[tk__peek_bits(in) % (1u << TK__QUICK_BITS)];
-    if (entry != 0) {
-        in->position += (size_t)(entry % 16);
-        return entry / 16;
-    }
-    int rank = 0; // of the bits so far among the codes of their length
-    int shorter = 0;
-    for (int length = 1; length <= TK__LONGEST_CODE; length++) {
-        rank = 2 * rank + tk__take_bits(in, 1);
+TK__PRIVATE unsigned tk__find_long_code(const tk__huffman *huffman, uint64_t bits) {
+    unsigned rank = 0; // of the bits so far among the codes of their length
+    unsigned shorter = 0;
+    for (unsigned length = 1; length <= TK__LONGEST_CODE; length++, bits /= 2) {
+        rank = 2 * rank + (unsigned)(bits % 2);
         if (rank < huffman->counts[length])
-            return huffman->symbols[shorter + rank];
+            return huffman->symbols[shorter + rank] * 16u + length;
         rank -= huffman->counts[length];
         shorter += huffman->counts[length];
     }
-    return -1;
+    return TK__MOST_SYMBOLS * 16 + TK__LONGEST_CODE;
+}
+
+// The code that `bits` start with, as symbol * 16 + length. If none, the symbol is
+// TK__MOST_SYMBOLS.
+static inline unsigned tk__find_code(const tk__huffman *huffman, uint64_t bits) {
+    unsigned code = huffman->quick[bits % (1u << TK__QUICK_BITS)];
+    return code != 0 ? code : tk__find_long_code(huffman, bits);
 }
 
 // Lengths and distances are coded alike: after the first 2 * `group` symbols, each `group` more
-// cover ranges twice as wide, and extra bits pick the value.
-static inline int tk__take_in_range(tk__inflater *in, int symbol, int group) {
-    if (symbol < 2 * group)
-        return symbol;
-    int extra = symbol / group - 1;
-    return ((group + symbol % group) << extra) + tk__take_bits(in, extra);
+// cover ranges twice as wide, and extra bits pick the value. `used` counts those of `bits`.
+static inline size_t tk__take_in_range(uint64_t bits, unsigned *used, unsigned symbol,
+                                       unsigned group) {
+    unsigned extra = symbol / group - (symbol >= group);
+    size_t offset = (size_t)(bits >> *used) & ((1u << extra) - 1);
+    *used += extra;
+    return ((symbol - extra * group) << extra) + offset;
 }
 
-// Goes on to the end of the block, or for one step.
+// The copy may overlap what it writes. It may write up to TK__MATCH_OVERRUN bytes too many.
+static inline void tk__copy_match(uint8_t *target, size_t distance, size_t length) {
+    const uint8_t *source = target - distance;
+    if (distance >= TK__MATCH_OVERRUN) {
+        for (size_t i = 0; i < length; i += TK__MATCH_OVERRUN)
+            memcpy(target + i, source + i, TK__MATCH_OVERRUN);
+    } else if (distance == 1) {
+        memset(target, *source, length);
+    } else {
+        for (size_t i = 0; i < length; i++)
+            target[i] = source[i];
+    }
+}
+
+// Goes on to the end of the block, or for one step. It works on copies of the positions, since for
+// all that the compiler knows, each byte that it writes could change the originals.
 TK__PRIVATE bool tk__inflate_symbols(tk__inflater *in) {
-    tk__bytes *out = in->out;
-    size_t pause = out->size + TK__INFLATE_STEP;
-    while (!tk__ran_out(in)) {
-        if (out->size >= pause)
-            return true;
-        if (out->capacity - out->size < TK__LONGEST_MATCH &&
-            !tk__bytes_reserve(in->tk, out, TK__LONGEST_MATCH))
-            return false;
-        int symbol = tk__take_symbol(in, &in->literals);
-        if (symbol < 0 || symbol == 256 || symbol > 285) {
-            in->is_within_block = false;
-            return symbol == 256;
+    if (!tk__bytes_reserve(in->tk, in->out, TK__MATCH_ROOM))
+        return false;
+    const uint8_t *data = in->data;
+    size_t size = in->size;
+    size_t position = in->position;
+    uint8_t *out = in->out->data;
+    size_t at = in->out->size;
+    size_t last = (size_t)tk__min((int64_t)(at + TK__INFLATE_STEP),
+                                  (int64_t)(in->out->capacity - TK__MATCH_ROOM));
+    unsigned symbol = 0;
+    while (at <= last && position / 8 <= size) {
+        uint64_t bits = tk__peek_bits(data, size, position);
+        unsigned code = tk__find_code(&in->literals, bits);
+        // Literals need no new look at the input while a whole code is left.
+        unsigned used = code % 16;
+        for (; code < 256 * 16 && used <= 57 - TK__LONGEST_CODE; used += code % 16) {
+            out[at++] = (uint8_t)(code / 16);
+            code = tk__find_code(&in->literals, bits >> used);
         }
+        position += used;
+        symbol = code / 16;
         if (symbol < 256) {
-            out->data[out->size++] = (uint8_t)symbol;
+            out[at++] = (uint8_t)symbol;
             continue;
         }
-        int length = symbol == 285 ? TK__LONGEST_MATCH : 3 + tk__take_in_range(in, symbol - 257, 4);
-        symbol = tk__take_symbol(in, &in->distances);
-        if (symbol < 0 || symbol > 29)
-            return false;
-        int distance = 1 + tk__take_in_range(in, symbol, 2);
-        if ((size_t)distance > out->size - in->start)
-            return false;
-        uint8_t *target = out->data + out->size;
-        for (int i = 0; i < length; i++)
-            target[i] = target[i - distance]; // the copy may overlap what it writes
-        out->size += (size_t)length;
+        if (symbol == 256 || symbol > 285)
+            break;
+        bits = tk__peek_bits(data, size, position);
+        used = 0;
+        size_t length =
+            symbol == 285 ? TK__LONGEST_MATCH : 3 + tk__take_in_range(bits, &used, symbol - 257, 4);
+        code = tk__find_code(&in->distances, bits >> used);
+        used += code % 16;
+        size_t distance =
+            code / 16 < 30 ? 1 + tk__take_in_range(bits, &used, code / 16, 2) : SIZE_MAX;
+        position += used;
+        if (distance > at - in->start) {
+            symbol = TK__MOST_SYMBOLS;
+            break;
+        }
+        tk__copy_match(out + at, distance, length);
+        at += length;
     }
-    return false;
+    in->position = position;
+    in->out->size = at;
+    in->is_within_block = symbol != 256;
+    return symbol <= 285;
 }
 
 TK__PRIVATE bool tk__use_fixed_codes(tk__inflater *in) {
@@ -162,8 +201,11 @@ TK__PRIVATE bool tk__read_codes(tk__inflater *in) {
     if (!tk__build_huffman(&in->literals, lengths, 19))
         return false;
     for (int done = 0; done < total;) {
-        int symbol = tk__take_symbol(in, &in->literals);
-        if (symbol < 0 || (symbol == 16 && done == 0))
+        unsigned code =
+            tk__find_code(&in->literals, tk__peek_bits(in->data, in->size, in->position));
+        in->position += code % 16;
+        int symbol = (int)(code / 16);
+        if (symbol == TK__MOST_SYMBOLS || (symbol == 16 && done == 0))
             return false;
         int value = symbol < 16 ? symbol : symbol == 16 ? lengths[done - 1] : 0;
         int run = symbol < 16   ? 1

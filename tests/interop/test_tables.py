@@ -5,6 +5,7 @@ import gzip
 import os
 import random
 import threading
+import zlib
 
 import numpy as np
 import pandas as pd
@@ -104,6 +105,21 @@ def test_gzip_of_many_chunks_and_members(read, tmp_path, level, encoding):
             (tmp_path / "t").write_bytes(damaged)
             with pytest.raises(RuntimeError, match=str(tmp_path)):
                 read(tmp_path / "t")
+
+
+@pytest.mark.parametrize("strategy", ["DEFAULT_STRATEGY", "HUFFMAN_ONLY", "RLE", "FIXED"])
+def test_gzip_of_short_periods_and_rare_bytes(tk, tmp_path, strategy):
+    """Matches that overlap themselves, and codes from 1 bit to 15."""
+    rng = np.random.default_rng(0)
+    repeats = [rng.bytes(period) * count for period in range(1, 20) for count in (2, 3, 40, 300)]
+    skewed = rng.geometric(0.55, 200_000).astype("u1").tobytes()
+    data = b"".join([*repeats, skewed, bytes(70_000), *repeats])
+    packer = zlib.compressobj(wbits=31, strategy=getattr(zlib, f"Z_{strategy}"))
+    header = b"\0\0\x08\x02" + (1).to_bytes(4, "big") + len(data).to_bytes(4, "big")
+    (tmp_path / "t").write_bytes(packer.compress(header + data) + packer.flush())
+    name, batch = to_c(tmp_path / "t"), ffi.new("tk_batch *")
+    tk.dataset_get(tk.idx_dataset(inputs={"path": name}), 0, batch)
+    assert (tk.torch(tk.get(batch, "input")) * 255).round().byte().numpy().tobytes() == data
 
 
 def test_a_pipe_that_needs_two_passes(read, tmp_path):
