@@ -19,8 +19,12 @@ TK__PRIVATE void tk__fill_batch(tk_context *tk, const tk__recipe *recipe, const 
         int known = (int)tk__min(TK__COUNT_OF(indices), count - (i - place));
         if (place == 0)
             tk__pick_samples(recipe, position, i, indices, known);
-        for (int k = 0; place == 0 && k < known; k++)
-            tk__foresee_sample(source, indices[k], TK__FORESEEN_BYTES);
+        for (int k = 0; place == 0 && k < known; k++) {
+            if (source->foresee)
+                source->foresee(source, indices[k]);
+            else
+                tk__foresee_sample(source, indices[k], TK__FORESEEN_BYTES);
+        }
         if (place + 1 < known)
             tk__foresee_sample(source, indices[place + 1], TK__CACHE_LINE);
         source->fill(tk, source, indices[place], rows);

@@ -20,6 +20,7 @@ struct tk_dataset {
     // With fields of fixed shapes, `fill` writes a sample straight into its rows of the batch.
     // Workers call it at once, so it changes nothing else.
     void (*fill)(tk_context *tk, const tk_dataset *self, int64_t index, void *const *rows);
+    void (*foresee)(const tk_dataset *self, int64_t index); // optional: prefetches for `fill`
     tk__field fields[TK_MAX_FIELDS];
     int field_count;
 

@@ -67,6 +67,40 @@ TEST(features_are_imputed_standardised_and_one_hot) {
     CHECK(tk_class_count(set) == 2 && strcmp(tk_class_name(set, 1), "dog") == 0);
 }
 
+static void stay_silent(const char *text, void *user) {
+    (void)text;
+    (void)user;
+}
+
+// Under a memory limit, no row is encoded ahead.
+TEST(features_are_the_same_whether_or_not_they_are_encoded_ahead) {
+    tk_context *limited =
+        tk_create(&(tk_context_desc){.threads = 1, .memory_limit = 1 << 26, .print = stay_silent});
+    tk_context *contexts[] = {tk, limited};
+    const char *labels[] = {"kind", "weight"};
+    for (int label = 0; label < COUNT_OF(labels); label++) {
+        tk_batch batches[2];
+        for (int i = 0; i < 2; i++) {
+            tk_table *table = table_of(contexts[i], pets);
+            tk_encoder_desc desc = {.label = labels[label], .max_categories = 1};
+            desc.task = label == 0 ? TK_TASK_CLASSIFICATION : TK_TASK_REGRESSION;
+            tk_encoder *encoder = tk_fit_encoder(table, all_rows, &desc);
+            tk_rows rows = {(int64_t[]){3, 1, 4, 2, 0, 1}, 6};
+            tk_loader_desc loader = {.dataset = tk_encode_table(encoder, table, rows, false)};
+            CHECK(tk_next_batch(tk_loader_create(contexts[i], &loader), &batches[i]));
+        }
+        for (int field = 0; field < 2; field++) {
+            tk_tensor a = batches[0].tensors[field];
+            tk_tensor b = batches[1].tensors[field];
+            size_t size = (size_t)tk_numel(tk, a) * sizeof(float);
+            CHECK(tk_dtype_of(tk, a) == TK_DTYPE_I32
+                      ? memcmp(tk_ints(tk, a), tk_ints(limited, b), size) == 0
+                      : memcmp(tk_floats(tk, a), tk_floats(limited, b), size) == 0);
+        }
+    }
+    tk_destroy(limited);
+}
+
 TEST(features_warn_of_classes_that_look_alike) {
     fit(tk, "x,y\n1,Yes\n2,no\n3,yes\n", (tk_encoder_desc){.label = "y"});
     CHECK(strstr(printed(), "\"yes\" at line 4 is much like \"Yes\""));

@@ -1,10 +1,14 @@
 // A dataset over a table and an encoder. A row is encoded when it is asked for, so wide inputs
-// take no memory.
+// take no memory. Only a small table with narrow inputs is encoded ahead.
 #pragma once
 
 #include "data/dataset.h"
 #include "data/features/encoder.h"
 #include "data/table_read.h"
+#include "kernels/vector/names.h"
+
+#define TK__FORESEEN_CELLS 64 // of each row; more would push each other out of the cache
+#define TK__MOST_READY_FLOATS (1 << 22)
 
 typedef struct tk__encoded_table {
     tk_dataset base;
@@ -12,26 +16,89 @@ typedef struct tk__encoded_table {
     tk_table *table;
     tk_rows rows;
     int *columns; // the table's column for each feature, or -1
+    int **levels; // for each feature, those of the column's categories, if it has any
+    float *ready; // optional: each sample's inputs, and then its target's bits
 } tk__encoded_table;
 
 TK__PRIVATE void tk__destroy_encoded_table(void *object) {
     tk__encoded_table *self = (tk__encoded_table *)object;
     tk__free(self->base.object.tk, self->rows.numbers);
     tk__free(self->base.object.tk, self->columns);
+    for (int i = 0; self->levels && i < self->encoder->count; i++)
+        tk__free(self->base.object.tk, self->levels[i]);
+    tk__free(self->base.object.tk, self->levels);
+    tk__free(self->base.object.tk, self->ready);
     tk__stop_using(self->encoder);
     tk__stop_using(self->table);
 }
 
-TK__PRIVATE tk__feature_cell tk__encoded_cell(const tk__encoded_table *self, int64_t index,
-                                              int feature) {
-    bool is_numeric = tk__feature_type(&self->encoder->features[feature]) == TK_COLUMN_NUMERIC;
-    return tk__read_feature_cell(self->table, self->rows.numbers[index], self->columns[feature],
-                                 is_numeric);
+static inline float *tk__ready_row(const tk__encoded_table *self, int64_t index) {
+    return self->ready + index * (self->encoder->inputs + 1);
+}
+
+// Rows, columns and their types were checked when the dataset was made.
+static inline const tk__table_value *tk__encoded_slot(const tk__encoded_table *self, int64_t index,
+                                                      int feature) {
+    return tk__table_slot(&self->table->columns[self->columns[feature]], self->rows.numbers[index]);
+}
+
+static inline tk__feature_cell tk__encoded_cell(const tk__encoded_table *self, int64_t index,
+                                                int feature) {
+    const tk__table_value *value = tk__encoded_slot(self, index, feature);
+    tk__feature_cell cell = TK__ZERO;
+    if (self->table->columns[self->columns[feature]].about.type == TK_COLUMN_NUMERIC) {
+        cell.number = value->number;
+        cell.is_missing = !tk__is_finite(cell.number);
+    } else {
+        cell.is_missing = value->bits == TK__MISSING_BITS;
+        cell.text = cell.is_missing ? NULL : value->word;
+    }
+    return cell;
+}
+
+// Negative if the cell is none of the feature's levels.
+static inline int tk__encoded_level(const tk__encoded_table *self, int feature,
+                                    tk__feature_cell cell) {
+    return self->levels[feature] ? self->levels[feature][tk__word_tag(cell.text).number]
+                                 : tk__find_level(&self->encoder->features[feature], cell);
 }
 
 TK__PRIVATE int32_t tk__encoded_label(const tk_dataset *dataset, int64_t index) {
     const tk__encoded_table *self = (const tk__encoded_table *)dataset;
-    return tk__find_level(self->encoder->features, tk__encoded_cell(self, index, 0));
+    return tk__encoded_level(self, 0, tk__encoded_cell(self, index, 0));
+}
+
+// A table is stored by columns, so each cell of a shuffled row is a wait for memory.
+TK__PRIVATE void tk__foresee_table_row(const tk_dataset *dataset, int64_t index) {
+    const tk__encoded_table *self = (const tk__encoded_table *)dataset;
+    for (int i = 0; i < tk__min(self->encoder->count, TK__FORESEEN_CELLS); i++) {
+        if (self->columns[i] >= 0)
+            tk__prefetch(tk__encoded_slot(self, index, i));
+    }
+}
+
+TK__PRIVATE void tk__foresee_ready_row(const tk_dataset *dataset, int64_t index) {
+    const tk__encoded_table *self = (const tk__encoded_table *)dataset;
+    tk__prefetch(tk__ready_row(self, index));
+    tk__prefetch(tk__ready_row(self, index + 1) - 1);
+}
+
+// `inputs` are zero to begin with, which for a number is the mean.
+static inline void tk__encode_cell(const tk__encoded_table *self, int index, tk__feature_cell cell,
+                                   float *inputs) {
+    const tk__feature *feature = &self->encoder->features[index];
+    if (cell.is_missing) {
+        if (feature->has_indicator)
+            inputs[feature->width] = 1;
+    } else if (feature->kind == TK__FEATURE_NUMBER) {
+        inputs[0] = (float)tk__standardised(feature, cell.number);
+    } else if (feature->kind == TK__FEATURE_WORDS) {
+        tk__encode_words(cell.text, inputs, feature->width);
+    } else {
+        int level = tk__encoded_level(self, index, cell);
+        if (level >= 0)
+            inputs[level] = 1;
+    }
 }
 
 TK__PRIVATE void tk__fill_from_table(tk_context *tk, const tk_dataset *dataset, int64_t index,
@@ -43,7 +110,7 @@ TK__PRIVATE void tk__fill_from_table(tk_context *tk, const tk_dataset *dataset, 
     memset(inputs, 0, (size_t)self->encoder->inputs * sizeof *inputs);
     for (int i = 1; i < self->encoder->count; i++) {
         if (self->columns[i] >= 0)
-            tk__encode_cell(&features[i], tk__encoded_cell(self, index, i), inputs);
+            tk__encode_cell(self, i, tk__encoded_cell(self, index, i), inputs);
         inputs += features[i].width + features[i].has_indicator;
     }
     if (dataset->label_of)
@@ -51,6 +118,32 @@ TK__PRIVATE void tk__fill_from_table(tk_context *tk, const tk_dataset *dataset, 
     else if (self->columns[0] >= 0)
         *(float *)rows[1] =
             (float)tk__standardised(features, tk__encoded_cell(self, index, 0).number);
+}
+
+TK__PRIVATE void tk__fill_from_ready(tk_context *tk, const tk_dataset *dataset, int64_t index,
+                                     void *const *rows) {
+    const tk__encoded_table *self = (const tk__encoded_table *)dataset;
+    const float *row = tk__ready_row(self, index);
+    (void)tk;
+    memcpy(rows[0], row, (size_t)self->encoder->inputs * sizeof *row);
+    memcpy(rows[1], row + self->encoder->inputs, sizeof *row);
+}
+
+// Rows with targets are read at every epoch. They are encoded once, if that takes no more than
+// four times their memory in the table, and the context has no limit.
+TK__PRIVATE void tk__encode_ahead(tk_context *tk, tk__encoded_table *self) {
+    int64_t width = self->encoder->inputs + 1;
+    if (tk_failed(tk) || self->columns[0] < 0 || tk->heap->limit != 0 || tk->heap->buffer.start ||
+        width > 8 * (int64_t)self->encoder->count ||
+        self->rows.count > TK__MOST_READY_FLOATS / width)
+        return;
+    self->ready = (float *)tk__allocate(tk, self->rows.count * width, sizeof(float));
+    for (int64_t i = 0; self->ready && i < self->rows.count; i++) {
+        void *rows[] = {tk__ready_row(self, i), tk__ready_row(self, i) + width - 1};
+        tk__fill_from_table(tk, &self->base, i, rows);
+    }
+    self->base.fill = tk__fill_from_ready;
+    self->base.foresee = tk__foresee_ready_row;
 }
 
 TK__PRIVATE int tk__column_for_feature(tk_context *tk, const tk_table *table,
@@ -64,6 +157,21 @@ TK__PRIVATE int tk__column_for_feature(tk_context *tk, const tk_table *table,
         tk__raise(tk, TK_ERR_ARGUMENT, "\"%s\" of \"%s\" must be read as %s, as it was in the fit",
                   feature->name, table->name, wants_numbers ? "numbers" : "texts");
     return column;
+}
+
+// Looks each of a column's categories up once, so that a row needs no comparing of texts.
+TK__PRIVATE void tk__match_categories(tk_context *tk, tk__encoded_table *self, int index) {
+    const tk__feature *feature = &self->encoder->features[index];
+    int count = self->table->columns[self->columns[index]].about.categories;
+    int *levels = feature->levels && count > 0 ? TK__NEW(tk, int, count) : NULL;
+    self->levels[index] = levels;
+    for (int i = 0; levels && i < count; i++)
+        levels[i] = INT_MIN; // not met yet
+    for (int64_t i = 0; levels && i < self->rows.count; i++) {
+        tk__feature_cell cell = tk__encoded_cell(self, i, index);
+        if (cell.text && levels[tk__word_tag(cell.text).number] == INT_MIN)
+            levels[tk__word_tag(cell.text).number] = tk__find_level(feature, cell);
+    }
 }
 
 // Goes over a column once, to refuse what cannot be encoded and to count what loses its meaning.
@@ -83,7 +191,7 @@ TK__PRIVATE void tk__review_feature(tk_context *tk, const tk__encoded_table *sel
                 tk__raise(tk, TK_ERR_FORMAT, "\"%s\", line %lld: %s is far too large for \"%s\"",
                           file, (long long)tk_row_line(self->table, row),
                           tk__number(cell.number).text, feature->name);
-        } else if (feature->levels && tk__find_level(feature, cell) < 0) {
+        } else if (feature->levels && tk__encoded_level(self, index, cell) < 0) {
             if (index == 0)
                 tk__raise(tk, TK_ERR_FORMAT,
                           "\"%s\", line %lld: no training row has the class \"%s\" in \"%s\"", file,
@@ -126,11 +234,13 @@ TK__PRIVATE tk_dataset *tk__encode_table(tk_context *tk, tk_encoder *encoder, tk
     if (!self)
         return NULL;
     self->base.fill = tk__fill_from_table;
+    self->base.foresee = tk__foresee_table_row;
     self->encoder = encoder;
     self->table = table;
     tk__use(encoder);
     tk__use(table);
     self->columns = TK__NEW(tk, int, encoder->count);
+    self->levels = TK__NEW(tk, int *, encoder->count);
     for (int i = 0; i < encoder->count && !tk_failed(tk); i++) {
         bool is_needed = i == 0 ? !inputs_only : tk__is_feature_used(&encoder->features[i]);
         self->columns[i] =
@@ -146,12 +256,15 @@ TK__PRIVATE tk_dataset *tk__encode_table(tk_context *tk, tk_encoder *encoder, tk
                                       table->name, offered - self->rows.count, offered,
                                       encoder->features->name));
     for (int i = 0; i < encoder->count && !tk_failed(tk); i++) {
-        if (self->columns[i] >= 0)
-            tk__review_feature(tk, self, i);
+        if (self->columns[i] < 0)
+            continue;
+        tk__match_categories(tk, self, i);
+        tk__review_feature(tk, self, i);
     }
     tk__add_field(&self->base, "input", TK_DTYPE_F32, TK_SHAPE(tk__max(encoder->inputs, 1)));
     if (!inputs_only)
         tk__add_table_target(self);
+    tk__encode_ahead(tk, self);
     return tk__finish_dataset(tk, &self->base);
 }
 

@@ -165,22 +165,6 @@ TK__PRIVATE double tk__standardised(const tk__feature *feature, double number) {
     return (number - feature->mean) / feature->deviation;
 }
 
-// `inputs` are zero to begin with, which for a number is the mean.
-TK__PRIVATE void tk__encode_cell(const tk__feature *feature, tk__feature_cell cell, float *inputs) {
-    if (cell.is_missing) {
-        if (feature->has_indicator)
-            inputs[feature->width] = 1;
-    } else if (feature->kind == TK__FEATURE_NUMBER) {
-        inputs[0] = (float)tk__standardised(feature, cell.number);
-    } else if (feature->kind == TK__FEATURE_WORDS) {
-        tk__encode_words(cell.text, inputs, feature->width);
-    } else {
-        int level = tk__find_level(feature, cell);
-        if (level >= 0)
-            inputs[level] = 1;
-    }
-}
-
 // tk_column_index, within another call.
 TK__PRIVATE int tk__needed_column(tk_context *tk, const tk_table *table, const char *name) {
     const char *call = tk->call;
