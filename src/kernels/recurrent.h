@@ -1,6 +1,7 @@
 // The loop over time of an LSTM or a GRU. Sequences do not depend on each other, so each thread
-// takes its share of the batch through all the steps, and never waits for another. The recurrent
-// weight is packed for the GEMM tile once, before the loop.
+// takes its share of the batch through all the steps, and never waits for another. If the shares
+// would be too small, the threads share out each step instead. The recurrent weight is packed for
+// the GEMM tile once, before the loop.
 #pragma once
 
 #include "kernels/gemm.h"
@@ -37,6 +38,7 @@ typedef struct tk__recurrent_job {
     float *d_from_hidden; // the same block, for an LSTM
     bool wants_d_hidden;  // of the first state
 
+    bool is_backward;
     tk__panel weight; // packed
     int64_t groups;   // of sequences, one for each thread
 } tk__recurrent_job;
@@ -51,24 +53,6 @@ TK__PRIVATE void tk__set_row(float *target, int64_t to, const float *source, int
     if (target)
         tk__copy_or_zero(target + to * width, source ? source + from * width : NULL,
                          (size_t)width * sizeof(float));
-}
-
-// C (+)= A x the packed weight, in blocks that stay in the cache while the rows cross them.
-TK__PRIVATE void tk__times_recurrent_weight(const tk__recurrent_job *job, int64_t rows,
-                                            const float *a, int64_t a_stride, float *c) {
-    const tk__panel *whole = &job->weight;
-    int64_t tile = whole->b_depth_stride;
-    tk__panel block = *whole;
-    for (int64_t column = 0; column < whole->columns; column += tile) {
-        block.columns = tk__min(tile, whole->columns - column);
-        for (int64_t k = 0; k < whole->depth; k += TK__BLOCK_DEPTH) {
-            block.depth = tk__min(TK__BLOCK_DEPTH, whole->depth - k);
-            block.b = whole->b + column * whole->depth + k * tile;
-            block.accumulate = whole->accumulate || k > 0;
-            block.bias = job->bias && k == 0 ? job->bias + column : NULL;
-            tk__run_strips(job->tk, &block, rows, a + k, a_stride, c + column, whole->columns);
-        }
-    }
 }
 
 TK__PRIVATE void tk__advance_sequence(const tk__recurrent_job *job, int64_t sequence,
@@ -86,18 +70,6 @@ TK__PRIVATE void tk__advance_sequence(const tk__recurrent_job *job, int64_t sequ
     else if (!is_padding)
         tk__simd(job->tk, gru_step)(step);
     tk__set_row(job->output, row, is_padding ? NULL : job->hidden, sequence, width);
-}
-
-TK__TASK(tk__recurrent_task, tk__recurrent_job) {
-    const tk__recurrence *plan = &job->plan;
-    int64_t first = plan->batch * begin / job->groups;
-    int64_t stop = plan->batch * end / job->groups;
-    for (int64_t step = 0; step < plan->steps; step++) {
-        tk__times_recurrent_weight(job, stop - first, job->hidden + first * plan->width,
-                                   plan->width, job->from_hidden + first * tk__gates_width(plan));
-        for (int64_t sequence = first; sequence < stop; sequence++)
-            tk__advance_sequence(job, sequence, plan->is_reversed ? plan->steps - 1 - step : step);
-    }
 }
 
 // Padding has gradients of zero, and lets those of the state pass.
@@ -125,20 +97,88 @@ TK__PRIVATE void tk__rewind_sequence(const tk__recurrent_job *job, int64_t seque
         tk__simd(job->tk, gru_step_backward)(step);
 }
 
-TK__TASK(tk__recurrent_backward_task, tk__recurrent_job) {
-    const tk__recurrence *plan = &job->plan;
-    int64_t gates = tk__gates_width(plan);
-    int64_t first = plan->batch * begin / job->groups;
-    int64_t stop = plan->batch * end / job->groups;
-    for (int64_t step = plan->steps; step-- > 0;) {
-        int64_t time = plan->is_reversed ? plan->steps - 1 - step : step;
-        for (int64_t sequence = first; sequence < stop; sequence++)
-            tk__rewind_sequence(job, sequence, time);
-        if (step > 0 || job->wants_d_hidden)
-            tk__times_recurrent_weight(job, stop - first,
-                                       job->d_from_hidden + (first * plan->steps + time) * gates,
-                                       plan->steps * gates, job->hidden + first * plan->width);
+// One step of `count` sequences.
+typedef struct tk__recurrent_step {
+    const tk__recurrent_job *whole;
+    int64_t time;
+    int64_t first;
+    int64_t count;
+} tk__recurrent_step;
+
+TK__TASK(tk__step_gates_task, tk__recurrent_step) {
+    for (int64_t sequence = job->first + begin; sequence < job->first + end; sequence++) {
+        if (job->whole->is_backward)
+            tk__rewind_sequence(job->whole, sequence, job->time);
+        else
+            tk__advance_sequence(job->whole, sequence, job->time);
     }
+}
+
+// Forward, from_hidden = hidden W' + bias; backward, d_hidden += d_from_hidden W. An item is a
+// strip of sequences by a tile of W, which stays in the cache while the strips cross it.
+TK__TASK(tk__step_product_task, tk__recurrent_step) {
+    const tk__recurrent_job *whole = job->whole;
+    tk__panel tile = whole->weight;
+    int64_t columns = tile.columns;
+    bool is_backward = whole->is_backward;
+    const float *a = is_backward ? whole->d_from_hidden + job->time * tile.depth : whole->hidden;
+    int64_t a_stride = is_backward ? whole->plan.steps * tile.depth : tile.depth;
+    float *c = is_backward ? whole->hidden : whole->from_hidden;
+    int64_t strips = tk__ceil_div(job->count, TK__TILE_ROWS);
+    for (int64_t item = begin; item < end; item++) {
+        int64_t column = item / strips * tile.b_depth_stride;
+        int64_t row = job->first + item % strips * TK__TILE_ROWS;
+        tile.columns = tk__min(tile.b_depth_stride, columns - column);
+        tile.b = whole->weight.b + column * tile.depth;
+        tile.bias = whole->bias ? whole->bias + column : NULL;
+        tk__run_strips(whole->tk, &tile, tk__min(TK__TILE_ROWS, job->first + job->count - row),
+                       a + row * a_stride, a_stride, c + row * columns + column, columns);
+    }
+}
+
+// Without a context, on this thread alone.
+TK__PRIVATE void tk__share_out_step(tk_context *tk, int64_t count, int64_t grain, tk__task task,
+                                    const tk__recurrent_step *step) {
+    if (tk)
+        tk__parallel(tk, count, tk__max(grain, count / tk->threads), task, step);
+    else
+        task(step, 0, count, 0);
+}
+
+// Takes `count` sequences through all the steps, which the threads of an optional `tk` share out.
+TK__PRIVATE void tk__run_steps(tk_context *tk, const tk__recurrent_job *job, int64_t first,
+                               int64_t count) {
+    const tk__recurrence *plan = &job->plan;
+    int64_t tile = job->weight.b_depth_stride;
+    int64_t tiles = tk__ceil_div(count, TK__TILE_ROWS) * tk__ceil_div(job->weight.columns, tile);
+    int64_t tiles_grain = TK__TASK_PRODUCTS / (TK__TILE_ROWS * tile * job->weight.depth);
+    int64_t gates_grain = tk__grain(4 * tk__gates_width(plan));
+    for (int64_t done = 0; done < plan->steps; done++) {
+        int64_t left = plan->steps - 1 - done;
+        tk__recurrent_step step = {job, plan->is_reversed != job->is_backward ? left : done, first,
+                                   count};
+        if (job->is_backward)
+            tk__share_out_step(tk, count, gates_grain, tk__step_gates_task, &step);
+        if (!job->is_backward || left > 0 || job->wants_d_hidden)
+            tk__share_out_step(tk, tiles, tiles_grain, tk__step_product_task, &step);
+        if (!job->is_backward)
+            tk__share_out_step(tk, count, gates_grain, tk__step_gates_task, &step);
+    }
+}
+
+TK__TASK(tk__recurrent_task, tk__recurrent_job) {
+    int64_t first = job->plan.batch * begin / job->groups;
+    tk__run_steps(NULL, job, first, job->plan.batch * end / job->groups - first);
+}
+
+// A thread with fewer than four sequences mostly waits for the weight, all of which it reads at
+// every step. Meeting after each step pays if the step is large and the threads do not sleep.
+TK__PRIVATE bool tk__shares_steps(const tk_context *tk, const tk__recurrent_job *job) {
+    double products = (double)tk__max(job->plan.batch, 2) * (double)job->plan.width *
+                      (double)tk__gates_width(&job->plan);
+    return tk->threads > 1 && !tk->no_spinning && !tk->job_system.run &&
+           job->plan.batch < 4 * (int64_t)tk->threads &&
+           products > 2 * TK__TASK_PRODUCTS * (double)job->groups;
 }
 
 // Packs `weight` [gates, width] as [tile][k][tile_columns], transposed for the forward pass. Free
@@ -173,17 +213,20 @@ TK__PRIVATE tk__panel tk__pack_recurrent_weight(tk_context *tk, const tk__recurr
 TK__PRIVATE void tk__recurrent_kernel(tk_context *tk, tk__recurrent_job *job, const float *weight,
                                       bool is_backward) {
     job->tk = tk;
+    job->is_backward = is_backward;
     job->weight = tk__pack_recurrent_weight(tk, &job->plan, weight, is_backward);
     job->groups = tk__min(job->plan.batch, tk->threads);
-    if (job->groups < tk->threads)
+    bool shares_steps = tk__shares_steps(tk, job);
+    if (job->groups < tk->threads && !shares_steps)
         tk__take_slow_path(tk, TK__SLOW_IDLE_THREADS);
     // Backward, the first step's product is only for the gradient of the first state.
     int64_t products = tk__max(job->plan.steps - (is_backward && !job->wants_d_hidden), 0);
     tk->flops += 2 * (double)(products * job->plan.batch) * (double)job->plan.width *
                  (double)tk__gates_width(&job->plan);
-    if (!tk_failed(tk))
-        tk__parallel(tk, job->groups, 1,
-                     is_backward ? tk__recurrent_backward_task : tk__recurrent_task, job);
+    if (!tk_failed(tk) && shares_steps)
+        tk__run_steps(tk, job, 0, job->plan.batch);
+    else if (!tk_failed(tk))
+        tk__parallel(tk, job->groups, 1, tk__recurrent_task, job);
     tk__free(tk, job->weight.b);
     tk__free(tk, job->weight.a_depth);
 }

@@ -30,23 +30,34 @@ typedef struct tk__recurrent_op {
     int64_t index; // of this layer and direction, along the first axis of the states
 } tk__recurrent_op;
 
-// The gradients of a projection [rows, gates] = x W' + b, for the node's inputs `weight` and
-// `bias`.
-TK__PRIVATE void tk__projection_backward(tk_context *tk, const tk__node *node, int weight, int bias,
+// The gradient of the node's input `weight`, for a projection [rows, gates] = x W' + b.
+TK__PRIVATE void tk__projection_backward(tk_context *tk, const tk__node *node, int weight,
                                          const float *x, const float *d_projection) {
     const tk__recurrence *plan = &TK__SETTINGS(tk__recurrent_op, node)->plan;
     const int64_t *dims = node->inputs[weight]->shape.dims;
-    int64_t rows = plan->batch * plan->steps;
     float *d_weight = tk__new_gradient(tk, node, weight);
-    tk__gemm gemm =
-        tk__matrix_product(d_weight, d_projection, true, x, false, dims[0], dims[1], rows);
+    tk__gemm gemm = tk__matrix_product(d_weight, d_projection, true, x, false, dims[0], dims[1],
+                                       plan->batch * plan->steps);
     if (d_weight)
         tk__counted_gemm(tk, &gemm);
     tk__give_gradient(tk, node, weight, d_weight);
-    float *d_bias = tk__new_gradient(tk, node, bias);
-    if (d_bias)
-        tk__sum_kernel(tk, d_bias, d_projection, 1, rows, dims[0]);
-    tk__give_gradient(tk, node, bias, d_bias);
+}
+
+// An LSTM's two biases have the same gradient.
+TK__PRIVATE void tk__give_bias_gradients(tk_context *tk, const tk__node *node,
+                                         const tk__recurrent_job *job) {
+    int64_t rows = job->plan.batch * job->plan.steps;
+    int64_t gates = tk__gates_width(&job->plan);
+    float *d_input_bias = tk__new_gradient(tk, node, TK__RNN_BIAS_IH);
+    float *d_hidden_bias = tk__new_gradient(tk, node, TK__RNN_BIAS_HH);
+    if (d_input_bias)
+        tk__sum_kernel(tk, d_input_bias, job->d_from_input, 1, rows, gates);
+    if (d_input_bias && job->plan.is_lstm)
+        tk__set_row(d_hidden_bias, 0, d_input_bias, 0, gates);
+    else if (d_hidden_bias)
+        tk__sum_kernel(tk, d_hidden_bias, job->d_from_hidden, 1, rows, gates);
+    tk__give_gradient(tk, node, TK__RNN_BIAS_IH, d_input_bias);
+    tk__give_gradient(tk, node, TK__RNN_BIAS_HH, d_hidden_bias);
 }
 
 TK__PRIVATE void tk__give_state_gradient(tk_context *tk, const tk__node *node, int input,
@@ -69,10 +80,10 @@ TK__PRIVATE void tk__give_recurrent_gradients(tk_context *tk, const tk__node *no
     if (dx)
         tk__counted_gemm(tk, &gemm);
     tk__give_gradient(tk, node, TK__RNN_INPUT, dx);
-    tk__projection_backward(tk, node, TK__RNN_WEIGHT_IH, TK__RNN_BIAS_IH,
-                            tk__saved(node, TK__RNN_INPUT), job->d_from_input);
-    tk__projection_backward(tk, node, TK__RNN_WEIGHT_HH, TK__RNN_BIAS_HH, job->hidden_before,
-                            job->d_from_hidden);
+    tk__projection_backward(tk, node, TK__RNN_WEIGHT_IH, tk__saved(node, TK__RNN_INPUT),
+                            job->d_from_input);
+    tk__projection_backward(tk, node, TK__RNN_WEIGHT_HH, job->hidden_before, job->d_from_hidden);
+    tk__give_bias_gradients(tk, node, job);
     tk__give_state_gradient(tk, node, TK__RNN_HIDDEN, job->hidden);
     tk__give_state_gradient(tk, node, TK__RNN_CELL, job->cell);
 }
@@ -99,9 +110,9 @@ TK__PRIVATE void tk__recurrent_backward(tk_context *tk, tk__node *node) {
     job.cell_before = (float *)tk__saved(node, TK__RNN_CELL_BEFORE);
     job.wants_d_hidden = node->wants_grad[TK__RNN_HIDDEN];
     int64_t size = job.plan.batch * job.plan.steps * tk__gates_width(&job.plan);
-    job.d_from_input = tk__new_floats(tk, size);
-    job.d_from_hidden =
-        job.plan.is_lstm ? (float *)tk__share(job.d_from_input) : tk__new_floats(tk, size);
+    // An LSTM's gates, which only this node holds, are replaced by their gradients.
+    job.d_from_input = job.plan.is_lstm ? (float *)tk__share(job.gates) : tk__new_floats(tk, size);
+    job.d_from_hidden = job.plan.is_lstm ? (float *)tk__share(job.gates) : tk__new_floats(tk, size);
     tk__recurrent_kernel(tk, &job, tk__saved(node, TK__RNN_WEIGHT_HH), true);
     if (!tk_failed(tk))
         tk__give_recurrent_gradients(tk, node, &job);

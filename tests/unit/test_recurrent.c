@@ -184,6 +184,38 @@ TEST(recurrent_weights_get_their_slopes_in_a_sequence) {
     }
 }
 
+// Up to seven sequences are too few for three threads, which therefore share out each step.
+static tk_tensor output_and_gradients(tk_context *tk, bool is_lstm, int batch) {
+    tk_recurrent_layer_desc desc = {.inputs = 3, .hidden = 213, .bidirectional = true};
+    tk_module *layer = is_lstm ? tk_lstm_layer(tk, &desc) : tk_gru_layer(tk, &desc);
+    tk_tensor x = tk_require_grad(tk, tk_normal(tk, S(batch, 3, 3), 0, 1));
+    tk_tensor first = tk_require_grad(tk, tk_normal(tk, S(2, batch, desc.hidden), 0, 1));
+    tk_tensor lengths = tk_from_ints(tk, (int32_t[]){3, 2, 0, 3, 1, 3, 2}, S(batch));
+    tk_tensor y = tk_forward_recurrent(layer, x, lengths, &(tk_recurrent_state){.hidden = first});
+    tk_backward(tk, squares(tk, y));
+    tk_tensor parts[] = {y, tk_grad(tk, x), tk_grad(tk, first),
+                         tk_grad(tk, tk_weight(layer, "weight_hh_l0_reverse"))};
+    for (int i = 0; i < COUNT_OF(parts); i++)
+        parts[i] = tk_reshape(tk, parts[i], S(-1));
+    return tk_concat(tk, parts, COUNT_OF(parts), 0);
+}
+
+TEST(recurrent_steps_that_threads_share_give_the_same_bits) {
+    (void)tk;
+    for (int variant = 0; variant < 4; variant++) {
+        tk_context *one = tk_create(&(tk_context_desc){.threads = 1});
+        tk_context *three = tk_create(&(tk_context_desc){.threads = 3});
+        tk_tensor alone = output_and_gradients(one, variant % 2, variant < 2 ? 1 : 7);
+        tk_tensor shared = output_and_gradients(three, variant % 2, variant < 2 ? 1 : 7);
+        const float *expected = tk_floats(one, alone);
+        const float *found = tk_floats(three, shared);
+        CHECK(expected && found &&
+              memcmp(expected, found, (size_t)tk_numel(one, alone) * sizeof(float)) == 0);
+        tk_destroy(three);
+        tk_destroy(one);
+    }
+}
+
 TEST(recurrent_padding_is_never_read_and_gates_saturate) {
     tk_module *layer = tk_lstm_layer(tk, &(tk_recurrent_layer_desc){1, 2, .bidirectional = true});
     tk_tensor x = tk_require_grad(tk, FLOATS(tk, S(2, 2, 1), 1e30f, -1e30f, 1, NAN));

@@ -20,8 +20,8 @@ typedef struct tk__cell_gradients {
     const float *gates;
     const float *before; // the step: an LSTM's cell state, or a GRU's hidden state
     const float *d_output;
-    float *d_hidden; // in place; leaves without the part that goes through the recurrent weight
-    float *d_cell;   // in place, for an LSTM
-    float *d_from_input;
+    float *d_hidden;     // in place; leaves without the part that goes through the recurrent weight
+    float *d_cell;       // in place, for an LSTM
+    float *d_from_input; // may be `gates`, for an LSTM
     float *d_from_hidden; // for a GRU; an LSTM's two projections have the same gradient
 } tk__cell_gradients;
