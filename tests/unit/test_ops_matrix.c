@@ -38,6 +38,18 @@ TEST(op_linear) {
                    {&linear_op, "nnn", {S(37, 310), S(211, 310), S(211)}, {0}});
 }
 
+TEST(op_linear_on_few_rows_of_a_large_weight) {
+    // Part of a vector, ragged tiles, a depth in two blocks, and streams of unequal lengths.
+    CHECK_OP_CASES({&linear_op, "nnn", {S(7, 1031), S(131, 1031), S(131)}, {0}},
+                   {&linear_op, "nn", {S(13, 67), S(1999, 67)}, {0}},
+                   {&linear_op, "nnn", {S(67, 331), S(397, 331), S(397)}, {0}});
+}
+
+TEST(op_matmul_keeps_a_packed_operand_for_several_blocks) {
+    CHECK_OP_CASES({&matmul_op, "nn", {S(25, 391), S(25, 530)}, {1, 0}},
+                   {&matmul_op, "nn", {S(519, 37), S(530, 519)}, {1, 1}});
+}
+
 TEST(op_batch_norm) {
     for (int evaluates = 0; evaluates < 2; evaluates++) {
         CHECK_OP_CASES({&batch_norm_op, "nnn", {S(7, 19), S(19), S(19)}, {evaluates}},

@@ -5,6 +5,7 @@
 #include "base/platform.h"
 
 #define TK__TILE_ROWS 6
+#define TK__LINE_FLOATS (TK__CACHE_LINE / 4)
 
 // A strip of C, TK__TILE_ROWS high at most: C[r][j] (+)= sum over k of A[r][k] * B[k][j].
 typedef struct tk__panel {

@@ -4,21 +4,57 @@
 static const int64_t tk__isa(lanes) = TK__LANES;
 static const int64_t tk__isa(tile_columns) = (int64_t)TK__LANES * TK__TILE_VECTORS;
 
+// Finishes the columns from `column` on, which fill less than a vector in each row of `sums`.
+TK__KERNEL void tk__isa(gemm_edge)(const tk__panel *panel, const float *sums, int64_t column) {
+    int64_t count = panel->columns - column;
+    tk__vec lowest = tk__vset(panel->relu ? 0.0f : -INFINITY);
+    tk__vec bias = panel->bias ? tk__vget(panel->bias + column, count) : tk__vset(0.0f);
+    for (int64_t r = 0; r < panel->rows; r++) {
+        float *c = panel->c[r] + column;
+        tk__vec sum = tk__vadd(tk__vload(sums + r * TK__LANES),
+                               panel->accumulate ? tk__vget(c, count) : bias);
+        tk__vput(c, tk__vmax(lowest, sum), count);
+    }
+}
+
+// Finishes one vector's columns in each of `rows` rows, of which only the last may be surplus.
+TK__INLINE void tk__isa(gemm_store)(const tk__panel *panel, tk__vec *sums, int64_t column,
+                                    int rows) {
+    if (panel->accumulate) {
+        TK__UNROLL
+        for (int r = 0; r < rows; r++)
+            sums[r] = tk__vadd(sums[r], tk__vload(panel->c[r] + column));
+    } else if (panel->bias) {
+        TK__UNROLL
+        for (int r = 0; r < rows; r++)
+            sums[r] = tk__vadd(sums[r], tk__vload(panel->bias + column));
+    }
+    if (panel->relu) {
+        TK__UNROLL
+        for (int r = 0; r < rows; r++)
+            sums[r] = tk__vmax(tk__vset(0.0f), sums[r]);
+    }
+    TK__UNROLL
+    for (int r = 0; r < rows; r++) {
+        if (r < rows - 1 || panel->rows == rows)
+            tk__vstore(panel->c[r] + column, sums[r]);
+    }
+}
+
 // One tile of C, held in registers while k runs. Each step loads `vectors` vectors of B and
 // broadcasts `rows` values of A, for rows * vectors multiply-adds. Both counts are constants
 // where this is inlined, so the loops over them unroll and `sums` never touches memory.
 TK__INLINE void tk__isa(gemm_tile)(const tk__panel *panel, const float *b, int64_t column, int rows,
                                    int vectors) {
-    tk__vec sums[TK__TILE_ROWS][TK__TILE_VECTORS];
+    tk__vec sums[TK__TILE_VECTORS][TK__TILE_ROWS];
     const float *a[TK__TILE_ROWS];
-    int64_t left = panel->columns - column;
     TK__UNROLL
     for (int r = 0; r < rows; r++) {
         a[r] = panel->a[r];
         TK__UNROLL
         for (int v = 0; v < vectors; v++) {
-            sums[r][v] = tk__vset(0.0f);
-            if (v * TK__LANES % 16 == 0)
+            sums[v][r] = tk__vset(0.0f);
+            if (v * TK__LANES % TK__LINE_FLOATS == 0)
                 tk__prefetch(panel->c[r] + column + v * TK__LANES);
         }
     }
@@ -34,27 +70,23 @@ TK__INLINE void tk__isa(gemm_tile)(const tk__panel *panel, const float *b, int64
             tk__vec a_value = tk__vset(a[r][*offset]);
             TK__UNROLL
             for (int v = 0; v < vectors; v++)
-                sums[r][v] = tk__vfma(a_value, b_row[v], sums[r][v]);
+                sums[v][r] = tk__vfma(a_value, b_row[v], sums[v][r]);
         }
         b += panel->b_depth_stride;
     }
 
-    int64_t real_rows = panel->rows;
-    bool accumulate = panel->accumulate;
-    tk__vec lowest = tk__vset(panel->relu ? 0.0f : -INFINITY);
     TK__UNROLL
     for (int v = 0; v < vectors; v++) {
         int64_t at = column + v * TK__LANES;
-        int64_t count = v < vectors - 1 ? TK__LANES : left - v * TK__LANES;
-        tk__vec bias = panel->bias ? tk__vget(panel->bias + at, count) : tk__vset(0.0f);
-        TK__UNROLL
-        for (int r = 0; r < rows; r++) {
-            if (r >= real_rows)
-                continue;
-            tk__vec sum =
-                tk__vadd(sums[r][v], accumulate ? tk__vget(panel->c[r] + at, count) : bias);
-            tk__vput(panel->c[r] + at, tk__vmax(lowest, sum), count);
+        if (v < vectors - 1 || at + TK__LANES <= panel->columns) {
+            tk__isa(gemm_store)(panel, sums[v], at, rows);
+            continue;
         }
+        float edge[TK__TILE_ROWS * TK__LANES];
+        TK__UNROLL
+        for (int r = 0; r < rows; r++)
+            tk__vstore(edge + r * TK__LANES, sums[v][r]);
+        tk__isa(gemm_edge)(panel, edge, at);
     }
 }
 
@@ -85,21 +117,28 @@ TK__KERNEL void tk__isa(gemm_panel)(const tk__panel *panel) {
         tk__isa(gemm_tiles)(panel, 2);
 }
 
-// Copies `depth` rows of B, which start at b[offsets[k]], as [tile][k][tile_columns].
+// Copies `depth` rows of B, which start at b[offsets[k]], as [tile][k][tile_columns]. The tiles
+// may all fall in one set of the cache, so each gets several rows at a time.
 TK__KERNEL void tk__isa(pack_rows)(float *packed, const float *b, const int64_t *offsets,
                                    int64_t depth, int64_t columns) {
     const int64_t width = tk__isa(tile_columns);
-    for (int64_t k = 0; k < depth; k++) {
-        const float *row = b + offsets[k];
-        float *target = packed + k * width;
+    for (int64_t first = 0; first < depth; first += 4) {
+        int64_t end = tk__min(first + 4, depth);
         for (int64_t column = 0; column < columns; column += width) {
-            TK__UNROLL
-            for (int v = 0; v < TK__TILE_VECTORS; v++) {
-                int64_t at = column + v * TK__LANES;
-                if (at < columns)
+            for (int64_t k = first; k < end; k++) {
+                const float *row = b + offsets[k];
+                const float *ahead = b + offsets[tk__min(k + 8, depth - 1)];
+                float *target = packed + column * depth + k * width;
+                TK__UNROLL
+                for (int v = 0; v < TK__TILE_VECTORS; v++) {
+                    int64_t at = column + v * TK__LANES;
+                    if (at >= columns)
+                        continue;
+                    if (v * TK__LANES % TK__LINE_FLOATS == 0)
+                        tk__prefetch(ahead + at);
                     tk__vstore(target + v * TK__LANES, tk__vget(row + at, columns - at));
+                }
             }
-            target += depth * width;
         }
     }
 }
