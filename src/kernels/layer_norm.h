@@ -14,11 +14,15 @@ typedef struct tk__row_norm_job {
     float *out;   // y, or dx
     const float *dy;
     float *sums; // [chunks, 2, width]
+    const float *dx_so_far; // optional: is added to dx
+    bool has_stats;
 } tk__row_norm_job;
 
 TK__TASK(tk__row_norm_task, tk__row_norm_job) {
     for (int64_t row = begin; row < end; row++) {
         int64_t at = row * job->norm.width;
+        if (!job->has_stats)
+            tk__simd(job->tk, row_stats)(job->norm, job->stats + 2 * row, job->x + at);
         tk__simd(job->tk, norm_row)(job->norm, job->out + at, job->stats + 2 * row, job->x + at);
     }
 }
@@ -35,7 +39,8 @@ TK__TASK(tk__row_norm_backward_task, tk__row_norm_job) {
         if (sums && row % TK__NORM_CHUNK_ROWS == 0)
             memset(sums, 0, 2 * (size_t)width * sizeof(float));
         float *dx = job->out ? job->out + row * width : NULL;
-        tk__simd(job->tk, norm_row_backward)(job->norm, dx, sums, job->stats + 2 * row,
+        const float *so_far = job->dx_so_far ? job->dx_so_far + row * width : NULL;
+        tk__simd(job->tk, norm_row_backward)(job->norm, dx, so_far, sums, job->stats + 2 * row,
                                              job->x + row * width, job->dy + row * width);
     }
 }

@@ -131,6 +131,7 @@ TK__PRIVATE void tk__take_values(tk_context *tk, tk__tensor *x, const tk__tensor
     void *data = tk__share(values->data);
     tk__free(tk, x->data);
     x->data = data;
+    x->has_changed = true;
 }
 
 TK_API void tk_assign(tk_context *tk, tk_tensor x, tk_tensor values) {

@@ -4,6 +4,7 @@
 #include "kernels/elementwise.h"
 #include "kernels/softmax.h"
 #include "tensor/rearrange.h"
+#include "tensor/remaking.h"
 
 // Replaces the node's gradient with the one behind an activation.
 TK__PRIVATE bool tk__undo_activation(tk_context *tk, tk__node *node, tk_activation kind,
@@ -22,6 +23,21 @@ TK__PRIVATE void tk__activation_backward(tk_context *tk, tk__node *node) {
         tk__pass_through(tk, node);
 }
 
+// The node's output again, from the side of the activation that it saved.
+TK__PRIVATE float *tk__activate_again(tk_context *tk, const tk__node *node, tk_activation kind,
+                                      const float *saved) {
+    if (tk__saves_output(kind))
+        return (float *)tk__share(saved);
+    float *y = tk__new_floats(tk, tk__numel(node->output));
+    if (y)
+        tk__activation_kernel(tk, kind, y, saved, NULL, tk__numel(node->output));
+    return y;
+}
+
+TK__PRIVATE float *tk__remake_activation(tk_context *tk, const tk__node *node) {
+    return tk__activate_again(tk, node, *TK__SETTINGS(tk_activation, node), tk__saved(node, 0));
+}
+
 TK__PRIVATE tk_tensor tk__activation_op(tk_context *tk, const char *name, tk_activation kind,
                                         tk_tensor input) {
     tk_scope op = tk__op_begin(tk, name);
@@ -34,6 +50,7 @@ TK__PRIVATE tk_tensor tk__activation_op(tk_context *tk, const char *name, tk_act
     tk__node *node = tk__record(tk, tk__activation_backward, y, &x, 1, &kind, sizeof kind);
     if (node)
         node->saved[0] = tk__share(tk__saves_output(kind) ? y->data : x->data);
+    tk__offer_remaking(node, tk__remake_activation);
     return tk__op_end(tk, op, y);
 }
 
@@ -120,6 +137,14 @@ TK__PRIVATE void tk__dropout_backward(tk_context *tk, tk__node *node) {
     tk__give_gradient(tk, node, 0, dx);
 }
 
+TK__PRIVATE float *tk__remake_dropout(tk_context *tk, const tk__node *node) {
+    const float *x = tk__remade(tk, node->inputs[0]);
+    float *y = x ? tk__new_floats(tk, tk__numel(node->output)) : NULL;
+    if (y)
+        tk__dropout_kernel(tk, TK__SETTINGS(tk__dropout_mask, node), y, x, tk__numel(node->output));
+    return y;
+}
+
 TK_API tk_tensor tk_dropout(tk_context *tk, tk_tensor x, float probability) {
     tk_scope op = tk__op_begin(tk, __func__);
     tk__tensor *input = tk__float_argument(tk, x, "the input");
@@ -137,5 +162,7 @@ TK_API tk_tensor tk_dropout(tk_context *tk, tk_tensor x, float probability) {
     tk__node *node = tk__record(tk, tk__dropout_backward, y, &input, 1, &mask, sizeof mask);
     if (node)
         node->saved[0] = tk__share(packing);
+    if (tk__can_remake(input))
+        tk__offer_remaking(node, tk__remake_dropout);
     return tk__op_end(tk, op, y);
 }

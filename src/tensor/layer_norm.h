@@ -4,15 +4,23 @@
 #include "api/norms.h"
 #include "kernels/layer_norm.h"
 #include "tensor/rearrange.h"
+#include "tensor/remaking.h"
 
 TK__PRIVATE void tk__row_norm_backward(tk_context *tk, tk__node *node) {
     tk__row_norm_job job = *TK__SETTINGS(tk__row_norm_job, node);
     int64_t width = job.norm.width;
     job.dy = node->grad;
+    // A residual connection has left a gradient with the input already.
+    tk__tensor *x = node->inputs[0];
     job.out = node->wants_grad[0] ? tk__reuse_gradient(tk, node) : NULL;
+    job.dx_so_far = job.out && !tk->detect_nan ? x->grad : NULL;
     float *sums = node->wants_grad[1] || node->wants_grad[2] ? tk__new_floats(tk, 2 * width) : NULL;
     if (!tk_failed(tk))
         tk__row_norm_backward_kernel(tk, job, sums);
+    if (job.dx_so_far && !tk_failed(tk) && !x->is_spent) {
+        tk__free(tk, x->grad);
+        x->grad = NULL;
+    }
     tk__give_gradient(tk, node, 0, job.out);
     for (int input = 1; sums && input <= 2; input++) {
         float *grad = tk__new_gradient(tk, node, input);
@@ -21,6 +29,15 @@ TK__PRIVATE void tk__row_norm_backward(tk_context *tk, tk__node *node) {
         tk__give_gradient(tk, node, input, grad);
     }
     tk__free(tk, sums);
+}
+
+TK__PRIVATE float *tk__remake_row_norm(tk_context *tk, const tk__node *node) {
+    tk__row_norm_job job = *TK__SETTINGS(tk__row_norm_job, node);
+    job.out = tk__new_floats(tk, tk__numel(node->output));
+    job.has_stats = true;
+    if (job.out)
+        tk__row_norm_kernel(tk, &job);
+    return job.out;
 }
 
 TK__PRIVATE tk_tensor tk__row_norm_op(tk_context *tk, const char *name, bool centres,
@@ -45,7 +62,7 @@ TK__PRIVATE tk_tensor tk__row_norm_op(tk_context *tk, const char *name, bool cen
     tk__row_norm norm = {width, tk__values(weight), tk__values(bias),
                          (float)tk__double_or(options.epsilon, 1e-5), centres};
     tk__row_norm_job job = {tk,    norm,          rows, tk__values(inputs[0]),
-                            stats, tk__values(y), NULL, NULL};
+                            stats, tk__values(y), NULL, NULL, NULL, false};
     tk__norm_settings traced = {(double)norm.epsilon, 0};
     TK__TRACE(tk, centres ? TK__OP_LAYER_NORM : TK__OP_RMS_NORM, traced, input, options.weight,
               options.bias);
@@ -55,7 +72,9 @@ TK__PRIVATE tk_tensor tk__row_norm_op(tk_context *tk, const char *name, bool cen
         node->saved[0] = tk__share(job.x);
         node->saved[1] = tk__share(norm.weight);
         node->saved[2] = tk__share(stats);
+        node->saved[3] = tk__share(norm.bias);
     }
+    tk__offer_remaking(node, tk__remake_row_norm);
     tk__free(tk, stats);
     return tk__op_end(tk, op, y);
 }

@@ -14,6 +14,9 @@ typedef struct tk__epilogue {
 
 static const tk__epilogue tk__no_epilogue = {false, TK_ACT_RELU};
 
+// A product with this many inputs and outputs does not save an input that can be made again.
+#define TK__WIDTH_FOR_REMAKING 256
+
 // The places of a product's operands in a node, both among the inputs and the saved blocks.
 enum {
     TK__LEFT,
@@ -103,6 +106,8 @@ TK__PRIVATE void tk__product_backward(tk_context *tk, tk__node *node) {
     if (!tk__undo_epilogue(tk, node, p.epilogue, p.rows, p.columns))
         return;
     const float *a = tk__saved(node, TK__LEFT);
+    if (!a && node->wants_grad[TK__RIGHT])
+        a = tk__remade(tk, node->inputs[TK__LEFT]);
     const float *b = tk__saved(node, TK__RIGHT);
     const float *dc = node->grad;
 
@@ -118,6 +123,21 @@ TK__PRIVATE void tk__product_backward(tk_context *tk, tk__node *node) {
     tk__give_product(tk, node, TK__RIGHT, db);
 }
 
+TK__PRIVATE float *tk__remake_activated(tk_context *tk, const tk__node *node) {
+    return tk__activate_again(tk, node, TK__SETTINGS(tk__product, node)->epilogue.activation,
+                              tk__saved(node, TK__BEFORE_ACTIVATION));
+}
+
+TK__PRIVATE void tk__save_less(tk_context *tk, tk__node *node, const tk__product *p) {
+    if (p->epilogue.activates)
+        tk__offer_remaking(node, tk__remake_activated);
+    if (tk__min(p->columns, p->depth) >= TK__WIDTH_FOR_REMAKING &&
+        tk__can_remake(node->inputs[TK__LEFT])) {
+        tk__free(tk, node->saved[TK__LEFT]);
+        node->saved[TK__LEFT] = NULL;
+    }
+}
+
 TK__PRIVATE tk__tensor *tk__multiply(tk_context *tk, const tk__product *p,
                                      tk__tensor *const inputs[3], tk_shape shape) {
     tk__tensor *y = tk__new_tensor(tk, TK_DTYPE_F32, shape, TK__ROW_MAJOR);
@@ -131,6 +151,8 @@ TK__PRIVATE tk__tensor *tk__multiply(tk_context *tk, const tk__product *p,
     gemm.out = tk__prepare_product(tk, node, p->epilogue, y, inputs);
     if (tk_failed(tk))
         return y;
+    if (node)
+        tk__save_less(tk, node, p);
     tk__thin_product thin = {tk, gemm.a, gemm.b, gemm.out, p->rows, p->columns, p->depth};
     if (p->b_transposed && !p->a_transposed && p->batches == 1 && tk__is_thin(&thin))
         tk__thin_product_kernel(tk, &thin);

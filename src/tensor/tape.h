@@ -93,12 +93,16 @@ TK__PRIVATE float *tk__reuse_gradient(tk_context *tk, const tk__node *node) {
     return tk__new_floats(tk, tk__numel(node->output));
 }
 
+TK__PRIVATE void tk__refuse_spent_tape(tk_context *tk) {
+    tk__raise(tk, TK_ERR_STATE,
+              "an earlier backward pass has used up this part of the tape: add the losses and "
+              "call it once, or detach the shared tensor");
+}
+
 // Takes the block `grad` over. The first gradient of a tensor is moved in; later ones are added.
 TK__PRIVATE void tk__accumulate(tk_context *tk, tk__tensor *x, float *grad) {
     if (x->is_spent)
-        tk__raise(tk, TK_ERR_STATE,
-                  "an earlier backward pass has used up this part of the tape: add the losses and "
-                  "call it once, or detach the shared tensor");
+        tk__refuse_spent_tape(tk);
     if (!x->grad && !tk_failed(tk)) {
         x->grad = grad;
         return;

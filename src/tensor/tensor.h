@@ -37,6 +37,8 @@ typedef struct tk__tensor {
     int owners;         // modules and optimizers, if it is a weight
     int traced;         // for the tracer; zero unless it knows where the values come from
     uint64_t serial;    // when it was made, in a scope; zero outside scopes
+    struct tk__node *maker; // the node that made it, if that can make its values again
+    bool has_changed;       // in place, since it was made
     struct tk__tensor *older;
     struct tk__tensor *newer;
 } tk__tensor;
@@ -64,6 +66,8 @@ typedef struct tk__node {
     const char *layer; // see tk_context
     void (*backward)(tk_context *tk, struct tk__node *node);
     void (*release)(tk_context *tk, struct tk__node *node); // frees what the settings hold, if any
+    float *(*remake)(tk_context *tk, const struct tk__node *node); // see tensor/remaking.h
+    float *remade;
     tk__tensor *output;
     tk__tensor *inputs[TK_MAX_OP_INPUTS];
     bool wants_grad[TK_MAX_OP_INPUTS];
@@ -153,6 +157,9 @@ TK__PRIVATE void tk__drop(tk_context *tk, tk__tensor *x) {
 TK__PRIVATE void tk__free_node(tk_context *tk, tk__node *node) {
     if (node->release)
         node->release(tk, node);
+    if (node->remake)
+        node->output->maker = NULL;
+    tk__free(tk, node->remade);
     for (int i = 0; i < TK__MAX_SAVED; i++)
         tk__free(tk, node->saved[i]);
     for (int i = 0; i < TK_MAX_OP_INPUTS; i++)
@@ -276,6 +283,7 @@ TK__PRIVATE bool tk__make_writable(tk_context *tk, tk__tensor *x) {
     void *data = tk__unshared(tk, x->data, tk__numel(x));
     if (data)
         x->data = data;
+    x->has_changed = true;
     return data != NULL;
 }
 

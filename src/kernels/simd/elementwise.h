@@ -119,13 +119,22 @@ TK__INLINE tk__vec tk__isa(activation_gradient)(tk_activation kind, tk__vec save
     }
 }
 
-// ReLU is so cheap that the switch would cost more, so its whole vectors have their own loop.
+TK__INLINE void tk__isa(activate_run)(tk_activation kind, float *y, const float *x, int64_t count) {
+    for (int64_t i = 0; i < count; i += TK__LANES)
+        tk__vput(y + i, tk__isa(activation)(kind, tk__vget(x + i, count - i)), count - i);
+}
+
+// The common kinds have their own loops, with no switch inside and their constants in registers.
 TK__KERNEL void tk__isa(activate)(tk_activation kind, float *y, const float *x, int64_t count) {
     int64_t i = 0;
     for (; kind == TK_ACT_RELU && i + TK__LANES <= count; i += TK__LANES)
         tk__vstore(y + i, tk__isa(activation)(TK_ACT_RELU, tk__vload(x + i)));
-    for (; i < count; i += TK__LANES)
-        tk__vput(y + i, tk__isa(activation)(kind, tk__vget(x + i, count - i)), count - i);
+    if (kind == TK_ACT_GELU)
+        tk__isa(activate_run)(TK_ACT_GELU, y, x, count);
+    else if (kind == TK_ACT_GELU_TANH)
+        tk__isa(activate_run)(TK_ACT_GELU_TANH, y, x, count);
+    else
+        tk__isa(activate_run)(kind, y + i, x + i, count - i);
 }
 
 TK__KERNEL void tk__isa(activate_backward)(tk_activation kind, float *dx, const float *saved,

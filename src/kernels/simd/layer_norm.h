@@ -6,7 +6,7 @@ TK__INLINE tk__vec tk__isa(centred)(const float *x, int64_t left, tk__vec origin
     return tk__vmask(tk__vsub(tk__vsub(tk__vget(x, left), origin), mean), left, 0.0f);
 }
 
-TK__KERNEL void tk__isa(norm_row)(tk__row_norm norm, float *y, float *stats, const float *x) {
+TK__KERNEL void tk__isa(row_stats)(tk__row_norm norm, float *stats, const float *x) {
     int64_t width = norm.width;
     tk__vec origin = tk__vset(norm.centres ? x[0] : 0.0f);
     tk__vec zero = tk__vset(0.0f);
@@ -21,6 +21,12 @@ TK__KERNEL void tk__isa(norm_row)(tk__row_norm norm, float *y, float *stats, con
         sum = tk__vfma(d, d, sum);
     }
     stats[1] = 1 / sqrtf(tk__vsum(sum) / (float)width + norm.epsilon);
+}
+
+TK__KERNEL void tk__isa(norm_row)(tk__row_norm norm, float *y, const float *stats, const float *x) {
+    int64_t width = norm.width;
+    tk__vec origin = tk__vset(norm.centres ? x[0] : 0.0f);
+    tk__vec mean = tk__vset(stats[0]);
     tk__vec inverse = tk__vset(stats[1]);
     for (int64_t i = 0; i < width; i += TK__LANES) {
         int64_t left = width - i;
@@ -34,8 +40,8 @@ TK__KERNEL void tk__isa(norm_row)(tk__row_norm norm, float *y, float *stats, con
 }
 
 // With n the normalised row and g = dy * weight, dx = (g - mean(g) - n * mean(g n)) / deviation.
-// Adds dy * n and dy to sums [2, width]. Either of `dx` and `sums` may be NULL.
-TK__KERNEL void tk__isa(norm_row_backward)(tk__row_norm norm, float *dx, float *sums,
+// Adds dy * n and dy to sums [2, width]. Adds `so_far` to dx. Any of the three may be NULL.
+TK__KERNEL void tk__isa(norm_row_backward)(tk__row_norm norm, float *dx, const float *so_far, float *sums,
                                            const float *stats, const float *x, const float *dy) {
     int64_t width = norm.width;
     tk__vec origin = tk__vset(norm.centres ? x[0] : 0.0f);
@@ -64,6 +70,7 @@ TK__KERNEL void tk__isa(norm_row_backward)(tk__row_norm norm, float *dx, float *
         if (norm.weight)
             g = tk__vmul(g, tk__vget(norm.weight + i, left));
         g = tk__vfma(tk__isa(centred)(x + i, left, origin, mean), along, tk__vsub(g, total));
-        tk__vput(dx + i, tk__vmul(g, inverse), left);
+        g = tk__vmul(g, inverse);
+        tk__vput(dx + i, so_far ? tk__vadd(g, tk__vget(so_far + i, left)) : g, left);
     }
 }
