@@ -34,7 +34,7 @@ TK__PRIVATE void tk__attention_backward(tk_context *tk, tk__node *node) {
     // The scores again, dQ and dK; then dP and dV.
     tk__count_attention(tk, &job, 3 * job.width + 2 * job.value_width);
     if (!tk_failed(tk))
-        tk__attention_backward_kernel(tk, &job);
+        tk__attention_backward_kernel(tk, job);
     float *grads[] = {job.d_query, job.d_key, job.d_value, job.d_bias};
     for (int input = 0; input < TK__ATTENTION_INPUTS; input++)
         tk__give_gradient(tk, node, input, grads[input]);

@@ -35,3 +35,15 @@ typedef struct tk__function {
     float parameter;
     float upper_bound;
 } tk__function;
+
+// What dropout multiplies the values by that it keeps.
+static inline float tk__dropout_gain(float probability) {
+    return probability < 1 ? 1 / (1 - probability) : 0.0f;
+}
+
+// The dropout of a tile of attention's weights [keys, queries].
+typedef struct tk__tile_dropout {
+    float probability;
+    const uint64_t *row_keys;
+    int64_t first_query;
+} tk__tile_dropout;

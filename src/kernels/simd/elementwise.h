@@ -242,24 +242,13 @@ TK__KERNEL void tk__isa(apply_function)(tk__function f, float *out, const float 
     }
 }
 
-TK__INLINE tk__bits tk__isa(scramble)(tk__bits bits) {
-    bits = tk__bmul(tk__bxor(bits, tk__bshift(bits, 16)), tk__bset(TK__HASH_FIRST));
-    return tk__bmul(tk__bxor(bits, tk__bshift(bits, 13)), tk__bset(TK__HASH_SECOND));
-}
-
 // Whether an element is dropped is a hash of `key` and its number, counted from `first`. So the
 // backward pass is this same function on the gradient, and no mask is stored.
 TK__KERNEL void tk__isa(dropout)(float *y, const float *x, int64_t count, uint64_t key,
                                  int64_t first, float probability) {
-    tk__vec threshold = tk__vset(probability * 16777216);
-    tk__vec gain = tk__vset(probability < 1 ? 1 / (1 - probability) : 0.0f);
+    float gain = tk__dropout_gain(probability);
     for (int64_t i = 0; i < count; i += TK__LANES) {
-        tk__bits bits = tk__badd(tk__bload(tk__lane_numbers),
-                                 tk__bset((uint32_t)(key + (uint64_t)(first + i))));
-        bits =
-            tk__isa(scramble)(tk__bxor(tk__isa(scramble)(bits), tk__bset((uint32_t)(key >> 32))));
-        tk__vec factor =
-            tk__vif_greater(threshold, tk__bfloat(tk__bshift(bits, 8)), tk__vset(0.0f), gain);
+        tk__vec factor = tk__isa(dropout_factor)(key, first + i, probability, gain);
         tk__vput(y + i, tk__vmul(tk__vget(x + i, count - i), factor), count - i);
     }
 }

@@ -1,4 +1,4 @@
-// Ragged ends, and the functions that activations are made of. The polynomials are minimax fits
+// Ragged ends, and the functions that activations and dropout are made of. The polynomials are minimax fits
 // from tools/fit_polynomials.py.
 #define TK__READING_MATH
 #include "kernels/simd/alone.h"
@@ -102,4 +102,19 @@ TK__INLINE tk__vec tk__vnormal_cdf(tk__vec x, tk__vec bell) {
     sum = tk__vfma(sum, t, tk__vset(9.827248061e-2f));
     tk__vec tail = tk__vmul(tk__vmul(sum, t), bell);
     return tk__vif_greater(x, tk__vset(0.0f), tk__vsub(one, tail), tail);
+}
+
+TK__INLINE tk__bits tk__isa(scramble)(tk__bits bits) {
+    bits = tk__bmul(tk__bxor(bits, tk__bshift(bits, 16)), tk__bset(TK__HASH_FIRST));
+    return tk__bmul(tk__bxor(bits, tk__bshift(bits, 13)), tk__bset(TK__HASH_SECOND));
+}
+
+// 0 or `gain`, for a vector of elements from number `first` on.
+TK__INLINE tk__vec tk__isa(dropout_factor)(uint64_t key, int64_t first, float probability,
+                                           float gain) {
+    tk__bits bits = tk__badd(tk__bload(tk__lane_numbers), tk__bset((uint32_t)first));
+    bits = tk__isa(scramble)(tk__badd(bits, tk__bset((uint32_t)key)));
+    bits = tk__isa(scramble)(tk__bxor(bits, tk__bset((uint32_t)(key >> 32))));
+    return tk__vif_greater(tk__vset(probability * 16777216), tk__bfloat(tk__bshift(bits, 8)),
+                           tk__vset(0.0f), tk__vset(gain));
 }
