@@ -82,10 +82,9 @@ TK__PRIVATE void tk__visit_keys(tk__attender *a, void (*visit)(const tk__attende
 TK__PRIVATE void tk__attend_to_tile(const tk__attender *a) {
     const tk__attention *job = a->job;
     tk__compute_scores(a);
-    tk__simd(job->tk, running_softmax)(a->scores, a->keys, a->queries, a->stride, a->largest,
-                                       a->sums, a->sum_columns,
-                                       tk__at_first_keys(a) ? 0 : job->value_width,
-                                       tk__dropout_of_tile(a));
+    tk__simd(job->tk, running_softmax)(
+        a->scores, a->keys, a->queries, a->stride, a->largest, a->sums, a->sum_columns,
+        tk__at_first_keys(a) ? 0 : job->value_width, tk__dropout_of_tile(a));
     tk__add_weighted_keys(a, job->value, a->value_offsets, job->value_width, a->scores);
 }
 

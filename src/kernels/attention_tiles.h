@@ -214,8 +214,8 @@ TK__PRIVATE void tk__keys_times_columns(const tk__attender *a, float *tile, cons
 // sum_columns [width, queries] += the transposed keys or values x tile [keys, queries].
 TK__PRIVATE void tk__add_weighted_keys(const tk__attender *a, const float *keys,
                                        const int64_t *offsets, int64_t width, const float *tile) {
-    tk__panel panel =
-        tk__attention_panel(a, offsets, a->keys, tile, a->stride, tk__padded_queries(a), !tk__at_first_keys(a));
+    tk__panel panel = tk__attention_panel(a, offsets, a->keys, tile, a->stride,
+                                          tk__padded_queries(a), !tk__at_first_keys(a));
     tk__run_strips(a->job->tk, &panel, width, keys + tk__key_at(a, width), 1, a->sum_columns,
                    a->stride);
 }
@@ -223,8 +223,8 @@ TK__PRIVATE void tk__add_weighted_keys(const tk__attender *a, const float *keys,
 // The gradient of the keys or values [keys, width] += tile [keys, queries] x rows [queries, width].
 TK__PRIVATE void tk__add_to_keys(const tk__attender *a, float *d_keys, int64_t width,
                                  const float *tile, const float *rows) {
-    tk__panel panel =
-        tk__attention_panel(a, a->unit_offsets, a->queries, rows, a->row_stride, width, a->adds_to_keys);
+    tk__panel panel = tk__attention_panel(a, a->unit_offsets, a->queries, rows, a->row_stride,
+                                          width, a->adds_to_keys);
     tk__run_strips(a->job->tk, &panel, a->keys, tile, a->stride, d_keys + tk__key_at(a, width),
                    a->job->key_heads * width);
 }

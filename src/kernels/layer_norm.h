@@ -13,7 +13,7 @@ typedef struct tk__row_norm_job {
     float *stats; // [rows, 2]
     float *out;   // y, or dx
     const float *dy;
-    float *sums; // [chunks, 2, width]
+    float *sums;            // [chunks, 2, width]
     const float *dx_so_far; // optional: is added to dx
     bool has_stats;
 } tk__row_norm_job;

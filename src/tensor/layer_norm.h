@@ -61,8 +61,8 @@ TK__PRIVATE tk_tensor tk__row_norm_op(tk_context *tk, const char *name, bool cen
         return tk__op_end(tk, op, NULL);
     tk__row_norm norm = {width, tk__values(weight), tk__values(bias),
                          (float)tk__double_or(options.epsilon, 1e-5), centres};
-    tk__row_norm_job job = {tk,    norm,          rows, tk__values(inputs[0]),
-                            stats, tk__values(y), NULL, NULL, NULL, false};
+    tk__row_norm_job job = {tk,   norm, rows, tk__values(inputs[0]), stats, tk__values(y), NULL,
+                            NULL, NULL, false};
     tk__norm_settings traced = {(double)norm.epsilon, 0};
     TK__TRACE(tk, centres ? TK__OP_LAYER_NORM : TK__OP_RMS_NORM, traced, input, options.weight,
               options.bias);

@@ -33,8 +33,8 @@ static const float *dropped_weights(tk_context *tk, bool causal, const float **c
     for (int i = 0; i < TEXTS * LENGTH * HEADS; i++)
         units[i / HEADS / LENGTH][i / HEADS % LENGTH][i % HEADS][i / HEADS % LENGTH] = 1;
     tk_tensor zeros = tk_full(tk, S(TEXTS, LENGTH, HEADS), 0);
-    tk_tensor values =
-        tk_require_grad(tk, tk_from_floats(tk, &units[0][0][0][0], S(TEXTS, LENGTH, HEADS * LENGTH)));
+    tk_tensor values = tk_require_grad(
+        tk, tk_from_floats(tk, &units[0][0][0][0], S(TEXTS, LENGTH, HEADS * LENGTH)));
     tk_attention_desc desc = {.heads = HEADS, .causal = causal, .dropout = 0.25f};
     tk_tensor y = tk_attention(tk, zeros, zeros, values, &desc);
     tk_backward(tk, tk_sum(tk, y, NULL));

@@ -56,7 +56,9 @@ static chain new_chain(tk_context *tk, int kind) {
 // Whether a product with the input `hidden`, which is then dropped, gives its weight the gradient
 // that a saved copy gives. `freed` gets the bytes that the dropping frees.
 static bool has_same_gradient(tk_context *tk, tk_module *product, tk_tensor hidden, size_t *freed) {
-    tk_tensor copy = tk_scale(tk, tk_detach(tk, hidden), 1);
+    tk_tensor alias = tk_detach(tk, hidden);
+    tk_tensor copy = tk_scale(tk, alias, 1);
+    tk_drop(tk, alias);
     tk_tensor twin = tk_require_grad(tk, tk_detach(tk, tk_weight(product, "weight")));
     tk_tensor factors = tk_normal(tk, S(ROWS, WIDTH), 0, 1);
     tk_tensor y = tk_add(tk, tk_forward(product, hidden), tk_linear(tk, copy, twin, TK_NO_TENSOR));

@@ -41,7 +41,8 @@ TK__KERNEL void tk__isa(running_softmax)(float *scores, int64_t keys, int64_t qu
 // One mask drops both dP, beforehand, and P, afterwards.
 TK__KERNEL void tk__isa(score_gradients)(float *scores, float *gradients, int64_t keys,
                                          int64_t queries, int64_t stride, const float *largest,
-                                         const float *shares, const float *deltas, tk__tile_dropout dropout) {
+                                         const float *shares, const float *deltas,
+                                         tk__tile_dropout dropout) {
     float gain = tk__dropout_gain(dropout.probability);
     for (int64_t q = 0; q < queries; q += TK__LANES) {
         tk__vec best = tk__vload(largest + q);

@@ -41,8 +41,9 @@ TK__KERNEL void tk__isa(norm_row)(tk__row_norm norm, float *y, const float *stat
 
 // With n the normalised row and g = dy * weight, dx = (g - mean(g) - n * mean(g n)) / deviation.
 // Adds dy * n and dy to sums [2, width]. Adds `so_far` to dx. Any of the three may be NULL.
-TK__KERNEL void tk__isa(norm_row_backward)(tk__row_norm norm, float *dx, const float *so_far, float *sums,
-                                           const float *stats, const float *x, const float *dy) {
+TK__KERNEL void tk__isa(norm_row_backward)(tk__row_norm norm, float *dx, const float *so_far,
+                                           float *sums, const float *stats, const float *x,
+                                           const float *dy) {
     int64_t width = norm.width;
     tk__vec origin = tk__vset(norm.centres ? x[0] : 0.0f);
     tk__vec mean = tk__vset(stats[0]);

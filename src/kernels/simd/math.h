@@ -1,5 +1,5 @@
-// Ragged ends, and the functions that activations and dropout are made of. The polynomials are minimax fits
-// from tools/fit_polynomials.py.
+// Ragged ends, and the functions that activations and dropout are made of. The polynomials are
+// minimax fits from tools/fit_polynomials.py.
 #define TK__READING_MATH
 #include "kernels/simd/alone.h"
 
