@@ -14,9 +14,6 @@ typedef struct tk__epilogue {
 
 static const tk__epilogue tk__no_epilogue = {false, TK_ACT_RELU};
 
-// A product with this many inputs and outputs does not save an input that can be made again.
-#define TK__WIDTH_FOR_REMAKING 256
-
 // The places of a product's operands in a node, both among the inputs and the saved blocks.
 enum {
     TK__LEFT,
@@ -131,8 +128,9 @@ TK__PRIVATE float *tk__remake_activated(tk_context *tk, const tk__node *node) {
 TK__PRIVATE void tk__save_less(tk_context *tk, tk__node *node, const tk__product *p) {
     if (p->epilogue.activates)
         tk__offer_remaking(node, tk__remake_activated);
-    if (tk__min(p->columns, p->depth) >= TK__WIDTH_FOR_REMAKING &&
-        tk__can_remake(node->inputs[TK__LEFT])) {
+    // In a narrow model the extra pass would show. An adapter is narrow, but its model is not.
+    bool is_wide = tk__min(p->columns, p->depth) >= 256 || p->depth >= 768;
+    if (is_wide && tk__can_remake(node->inputs[TK__LEFT])) {
         tk__free(tk, node->saved[TK__LEFT]);
         node->saved[TK__LEFT] = NULL;
     }

@@ -162,6 +162,8 @@ TK__PRIVATE void tk__walk_tape(tk_context *tk, tk_scope scope) {
         node->grad = output->grad;
         output->grad = output->keeps_grad ? (float *)tk__share(node->grad) : NULL;
         output->is_spent = true;
+        tk__free(tk, node->remade); // all its readers have run
+        node->remade = NULL;
         if (!tk_failed(tk))
             tk__run_node(tk, node);
         uint64_t serial = node->serial;

@@ -97,6 +97,21 @@ TEST(an_input_that_was_changed_in_place_is_saved) {
     CHECK(freed == 0);
 }
 
+TEST(an_adapter_in_a_wide_model_saves_no_input) {
+    tk_tensor x = tk_require_grad(tk, tk_normal(tk, S(ROWS, 768), 0, 1));
+    tk_tensor hidden = tk_dropout(tk, tk_layer_norm(tk, x, NULL), 0.1f);
+    tk_tensor column_sums =
+        tk_sum(tk, tk_detach(tk, tk_scale(tk, hidden, 1)), &(tk_reduce_desc){.axes = TK_AXES(0)});
+    tk_tensor a = tk_require_grad(tk, tk_normal(tk, S(1, 768), 0, 1));
+    tk_tensor low = tk_linear(tk, hidden, a, TK_NO_TENSOR);
+    size_t before = tk_memory(tk).in_use;
+    tk_drop(tk, hidden);
+    CHECK(before - tk_memory(tk).in_use >= sizeof(float[ROWS][768]));
+    tk_backward(tk, tk_sum(tk, low, NULL));
+    CHECK(tk_item(tk, tk_mse(tk, tk_reshape(tk, tk_grad(tk, a), S(768)), column_sums,
+                             TK_REDUCE_SUM)) < 1e-9);
+}
+
 TEST(remaking_from_a_spent_tape_is_refused) {
     chain c = new_chain(tk, NORM_AND_DROPOUT);
     tk_tensor hidden = tk_forward(c.first, c.x);
