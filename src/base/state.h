@@ -89,6 +89,9 @@ struct tk_context {
     void (*destroy_tape)(tk_context *tk);
     bool no_grad;
     bool detect_nan;
+    // Optional: the optimizer whose gradients still lack a factor, and what multiplies them by it.
+    struct tk_optimizer *owing_optimizer;
+    void (*settle_gradients)(tk_context *tk);
     tk__allowance *allowance;      // NULL for no limit
     struct tk__decoding *decoding; // while a model runs with a key-value cache
     tk__packings packed;

@@ -24,7 +24,7 @@ TK__PRIVATE void tk__gradient_clipping_event(tk_state *state, tk_event event, vo
         if (self->kind == TK_CLIP_NORM)
             tk__limit_gradient_norm(tk, optimizer, norm, self->threshold);
         else if (self->kind == TK_CLIP_VALUE)
-            tk__clip_gradients(tk, optimizer, 1, (float)self->threshold);
+            tk__clamp_gradients(tk, optimizer, (float)self->threshold);
         else
             tk__clip_adaptively(tk, optimizer, self->threshold);
     }

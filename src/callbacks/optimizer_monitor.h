@@ -75,6 +75,7 @@ TK__PRIVATE void tk__note_step_norms(const tk__optimizer_monitor *self, const tk
 TK__PRIVATE void tk__log_optimizer_norms(const tk__optimizer_monitor *self, const tk_state *state) {
     tk__weight_list list = tk__choose_parameters(state->tk, state->model, NULL);
     tk__result_table norms = TK__ZERO;
+    tk__settle_gradients(state->tk);
     for (int i = 0; i < list.count; i++) {
         const tk__named_weight *parameter = &list.items[i];
         if (parameter->is_repeat || !parameter->tensor->grad)

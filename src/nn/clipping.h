@@ -6,6 +6,7 @@
 
 // An entry for each parameter, for tk__free. Those that will not step have no elements.
 TK__PRIVATE tk__update *tk__list_gradients(tk_context *tk, const tk_optimizer *optimizer) {
+    tk__settle_gradients(tk);
     tk__update *updates = TK__NEW(tk, tk__update, optimizer->count);
     for (int i = 0; updates && i < optimizer->count; i++) {
         const tk__optimized *parameter = &optimizer->parameters[i];
@@ -15,25 +16,58 @@ TK__PRIVATE tk__update *tk__list_gradients(tk_context *tk, const tk_optimizer *o
     return updates;
 }
 
-// Multiplies the gradients by `factor` and clamps them: all of them, or after a failure none.
-TK__PRIVATE void tk__clip_gradients(tk_context *tk, tk_optimizer *optimizer, float factor,
-                                    float limit) {
-    tk__update *updates = tk__list_gradients(tk, optimizer);
-    for (int i = 0; updates && i < optimizer->count; i++) {
-        if (updates[i].count == 0)
-            continue;
+// Settles the gradients that will step, and makes them the parameters' own to change.
+TK__PRIVATE bool tk__own_gradients(tk_context *tk, tk_optimizer *optimizer) {
+    tk__settle_gradients(tk);
+    for (int i = 0; i < optimizer->count && !tk_failed(tk); i++) {
         tk__tensor *weight = optimizer->parameters[i].weight;
-        updates[i].weights = (float *)tk__unshared(tk, weight->grad, updates[i].count);
-        if (!updates[i].weights)
-            break;
-        weight->grad = updates[i].weights;
-        updates[i].rule = TK__RULE_CLIP;
-        updates[i].shrink = factor;
-        updates[i].limit = limit;
+        void *gradient = tk__will_step(&optimizer->parameters[i])
+                             ? tk__unshared(tk, weight->grad, tk__numel(weight))
+                             : NULL;
+        if (gradient)
+            weight->grad = (float *)gradient;
     }
-    if (updates && !tk_failed(tk))
-        tk__update_kernel(tk, updates, optimizer->count);
-    tk__free(tk, updates);
+    return !tk_failed(tk);
+}
+
+TK__PRIVATE void tk__clip_gradient(tk_context *tk, const tk__tensor *weight, float factor,
+                                   float limit) {
+    tk__update update = TK__ZERO;
+    update.rule = TK__RULE_CLIP;
+    update.weights = weight->grad;
+    update.count = weight->grad ? tk__numel(weight) : 0;
+    update.shrink = factor;
+    update.limit = limit;
+    tk__update_kernel(tk, &update, 1);
+}
+
+TK__PRIVATE void tk__apply_owed_factor(tk_context *tk) {
+    tk_optimizer *optimizer = tk->owing_optimizer;
+    tk->owing_optimizer = NULL;
+    for (int i = 0; i < optimizer->count; i++) {
+        if (optimizer->parameters[i].lacks_factor)
+            tk__clip_gradient(tk, optimizer->parameters[i].weight, optimizer->factor, INFINITY);
+        optimizer->parameters[i].lacks_factor = false;
+    }
+}
+
+// Multiplies the gradients by `factor` for all who will read them, or after a failure none of them.
+TK__PRIVATE void tk__scale_gradients(tk_context *tk, tk_optimizer *optimizer, float factor) {
+    if (!tk__own_gradients(tk, optimizer))
+        return;
+    for (int i = 0; i < optimizer->count; i++)
+        optimizer->parameters[i].lacks_factor = tk__will_step(&optimizer->parameters[i]);
+    optimizer->factor = factor;
+    tk->owing_optimizer = optimizer;
+    tk->settle_gradients = tk__apply_owed_factor;
+}
+
+TK__PRIVATE void tk__clamp_gradients(tk_context *tk, tk_optimizer *optimizer, float limit) {
+    bool are_own = tk__own_gradients(tk, optimizer);
+    for (int i = 0; are_own && i < optimizer->count; i++) {
+        if (tk__will_step(&optimizer->parameters[i]))
+            tk__clip_gradient(tk, optimizer->parameters[i].weight, 1, limit);
+    }
 }
 
 #ifdef TRAINKIT_DISTRIBUTED
@@ -60,7 +94,7 @@ TK__PRIVATE void tk__limit_gradient_norm(tk_context *tk, tk_optimizer *optimizer
                                          double max_norm) {
     double factor = max_norm / (norm + 1e-6);
     if (!tk_failed(tk) && factor < 1)
-        tk__clip_gradients(tk, optimizer, (float)factor, INFINITY);
+        tk__scale_gradients(tk, optimizer, (float)factor);
 }
 
 // One unit's `count` weights and their gradient lie `stride` apart.
@@ -83,20 +117,17 @@ TK__PRIVATE void tk__clip_unit(const float *weights, float *gradient, int64_t co
 
 // Adaptive clipping (Brock et al., 2021). A unit is a row or a filter, or a vector as a whole.
 TK__PRIVATE void tk__clip_adaptively(tk_context *tk, tk_optimizer *optimizer, double threshold) {
-    for (int i = 0; i < optimizer->count; i++) {
+    bool are_own = tk__own_gradients(tk, optimizer);
+    for (int i = 0; are_own && i < optimizer->count; i++) {
         tk__tensor *weight = optimizer->parameters[i].weight;
         if (!tk__will_step(&optimizer->parameters[i]))
             continue;
-        float *gradient = (float *)tk__unshared(tk, weight->grad, tk__numel(weight));
-        if (!gradient)
-            return;
-        weight->grad = gradient;
         int64_t units = weight->shape.rank < 2 ? 1 : weight->shape.dims[0];
         bool interleaves = weight->layout == TK__FILTER;
         for (int64_t unit = 0; unit < units; unit++) {
             int64_t count = tk__numel(weight) / units;
             int64_t first = interleaves ? unit : unit * count;
-            tk__clip_unit(tk__values(weight) + first, gradient + first, count,
+            tk__clip_unit(tk__values(weight) + first, weight->grad + first, count,
                           interleaves ? units : 1, threshold);
         }
     }
@@ -118,5 +149,5 @@ TK_API void tk_clip_grad_value(tk_optimizer *optimizer, double limit) {
     tk_context *tk = tk__enter_object(optimizer, __func__);
     if (tk && tk__check_range(tk, "the limit", limit, 0, (double)FLT_MAX) &&
         tk__check_has_parameters(tk, optimizer))
-        tk__clip_gradients(tk, optimizer, 1, (float)limit);
+        tk__clamp_gradients(tk, optimizer, (float)limit);
 }

@@ -14,6 +14,7 @@ typedef struct tk__optimized {
     double weight_decay;
     float *moments[TK__MOMENTS]; // the first, the second, and the mean gradient
     int64_t steps;
+    bool lacks_factor; // its gradient is yet to be multiplied by the optimizer's
 } tk__optimized;
 
 typedef struct tk__optimizer_settings {
@@ -34,12 +35,14 @@ struct tk_optimizer {
     tk__optimizer_settings settings;
     tk__optimized *parameters;
     int count;
+    float factor;                   // see tk__settle_gradients
     const struct tk__group *stages; // that each step a part of the parameters, or NULL
 };
 
 TK__PRIVATE void tk__destroy_optimizer(void *object) {
     tk_optimizer *optimizer = (tk_optimizer *)object;
     tk_context *tk = optimizer->object.tk;
+    tk__settle_gradients(tk);
     for (int i = 0; i < optimizer->count; i++) {
         for (int moment = 0; moment < TK__MOMENTS; moment++)
             tk__free(tk, optimizer->parameters[i].moments[moment]);
@@ -159,13 +162,18 @@ TK_API void tk_optimize(tk_optimizer *optimizer, tk_module *module, const tk_opt
     tk__free(tk, list.items);
 }
 
-TK_API void tk_zero_grad(tk_optimizer *optimizer) {
-    tk_context *tk = tk__enter_object(optimizer, __func__);
-    for (int i = 0; tk && i < optimizer->count; i++) {
+TK__PRIVATE void tk__forget_gradients(tk_optimizer *optimizer) {
+    for (int i = 0; i < optimizer->count; i++) {
         tk__tensor *weight = optimizer->parameters[i].weight;
-        tk__free(tk, weight->grad);
+        tk__free(optimizer->object.tk, weight->grad);
         weight->grad = NULL;
+        optimizer->parameters[i].lacks_factor = false;
     }
+}
+
+TK_API void tk_zero_grad(tk_optimizer *optimizer) {
+    if (tk__enter_object(optimizer, __func__))
+        tk__forget_gradients(optimizer);
 }
 
 TK__PRIVATE bool tk__check_has_parameters(tk_context *tk, const tk_optimizer *optimizer) {
@@ -197,8 +205,8 @@ TK__PRIVATE bool tk__prepare_update(tk_context *tk, const tk__optimizer_settings
     return !tk_failed(tk) && tk__make_writable(tk, parameter->weight);
 }
 
-TK__PRIVATE tk__update tk__next_update(const tk__optimizer_settings *settings,
-                                       tk__optimized *parameter) {
+TK__PRIVATE tk__update tk__next_update(const tk_optimizer *optimizer, tk__optimized *parameter) {
+    const tk__optimizer_settings *settings = &optimizer->settings;
     double steps = (double)++parameter->steps;
     // Adam's bias corrections, moved out of the loop over the elements.
     bool is_adam = settings->rule == TK__RULE_ADAM;
@@ -216,6 +224,7 @@ TK__PRIVATE tk__update tk__next_update(const tk__optimizer_settings *settings,
     update.second_moment = parameter->moments[1];
     update.mean_gradient = parameter->moments[2];
     update.count = tk__numel(parameter->weight);
+    update.scale = parameter->lacks_factor ? optimizer->factor : 1;
     update.rate = (float)(lr * root_correction / first_correction);
     update.decay = settings->decouples_decay ? 0 : (float)decay;
     update.shrink = settings->decouples_decay ? (float)(1 - lr * decay) : 1;
@@ -229,6 +238,8 @@ TK__PRIVATE tk__update tk__next_update(const tk__optimizer_settings *settings,
 }
 
 TK__PRIVATE void tk__update_parameters(tk_context *tk, tk_optimizer *optimizer) {
+    if (tk->owing_optimizer != optimizer)
+        tk__settle_gradients(tk);
     for (int i = 0; i < optimizer->count; i++) {
         if (tk__will_step(&optimizer->parameters[i]) &&
             !tk__prepare_update(tk, &optimizer->settings, &optimizer->parameters[i]))
@@ -238,7 +249,7 @@ TK__PRIVATE void tk__update_parameters(tk_context *tk, tk_optimizer *optimizer) 
     int count = 0;
     for (int i = 0; updates && i < optimizer->count; i++) {
         if (tk__will_step(&optimizer->parameters[i]))
-            updates[count++] = tk__next_update(&optimizer->settings, &optimizer->parameters[i]);
+            updates[count++] = tk__next_update(optimizer, &optimizer->parameters[i]);
     }
     tk__update_kernel(tk, updates, count);
     tk__free(tk, updates);

@@ -147,9 +147,17 @@ TK__PRIVATE void tk__run_node(tk_context *tk, tk__node *node) {
     tk->layer = outer_layer;
 }
 
+// Clipping leaves its factor to the optimizer's step, which saves a sweep over the gradients.
+// Whatever else reads a parameter's gradient, or adds to it, calls this first.
+TK__PRIVATE void tk__settle_gradients(tk_context *tk) {
+    if (tk->owing_optimizer)
+        tk->settle_gradients(tk);
+}
+
 // Runs the nodes since `scope` began that a gradient reaches. Each is freed as soon as it has run.
 // After a failure they are still freed, with their half-made gradients.
 TK__PRIVATE void tk__walk_tape(tk_context *tk, tk_scope scope) {
+    tk__settle_gradients(tk);
     tk__node **link = &tk->tape->newest_node;
     while (*link && (*link)->serial >= scope.first) {
         tk__node *node = *link;
@@ -177,6 +185,7 @@ TK__PRIVATE void tk__walk_tape(tk_context *tk, tk_scope scope) {
 TK__PRIVATE void tk__run_backward(tk_context *tk, tk_scope scope, tk__tensor *root, float *seed) {
     if (!seed)
         return;
+    tk__settle_gradients(tk);
     tk__accumulate(tk, root, seed);
     tk__walk_tape(tk, scope);
 }
@@ -212,6 +221,7 @@ TK_API tk_tensor tk_grad(tk_context *tk, tk_tensor x) {
     tk__tensor *tensor = tk__argument(tk, x, "the tensor");
     if (!tensor)
         return TK_NO_TENSOR;
+    tk__settle_gradients(tk);
     return tk__handle(
         tk__wrap(tk, tk__share(tensor->grad), TK_DTYPE_F32, tensor->shape, tensor->layout));
 }

@@ -153,6 +153,8 @@ TK__PRIVATE void tk__train_batch(tk_trainer *trainer) {
     }
     trainer->is_in_batch = false;
     tk__end_batch_scope(state, scope);
+    for (int i = 0; i < state->optimizer_count; i++)
+        tk__forget_gradients(state->optimizers[i]); // an evaluation can use their memory
     if (is_trained)
         tk__evaluate_and_save(trainer, TK_EVENT_BATCH_CHECKPOINT);
     else

@@ -141,7 +141,7 @@ TK__PRIVATE void tk__accumulate_gradients(tk_trainer *trainer, int64_t samples) 
     double weights = tk__double_or(step.weights, 1);
     float factor = (float)(1 / (weights * trainer->desc.loss_scale));
     for (int i = 0; factor != 1 && !tk_failed(tk) && i < state->optimizer_count; i++)
-        tk__clip_gradients(tk, state->optimizers[i], factor, INFINITY);
+        tk__scale_gradients(tk, state->optimizers[i], factor);
     tk_shape shape = tk_exists(tk, state->loss) ? tk_shape_of(tk, state->loss) : tk__scalar_shape();
     if (step.is_split)
         state->loss = tk_full(tk, shape, (float)(step.weighted_loss / weights));

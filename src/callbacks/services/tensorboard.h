@@ -89,6 +89,7 @@ TK__PRIVATE void tk__start_tensorboard_curves(tk_context *tk, tk__tensorboard_lo
 TK__PRIVATE void tk__summarize_parameters(const tk_state *state, tk__event_file *events) {
     tk_context *tk = state->tk;
     tk__weight_list list = tk__choose_parameters(tk, state->model, NULL);
+    tk__settle_gradients(tk);
     for (int i = 0; i < list.count; i++) {
         const tk__named_weight *parameter = &list.items[i];
         if (parameter->is_repeat || parameter->tensor->is_away)

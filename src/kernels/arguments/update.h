@@ -21,6 +21,7 @@ typedef struct tk__update {
     float *second_moment;
     float *mean_gradient; // for centered RMSprop
     int64_t count;
+    float scale; // multiplies an optimizer's gradient
     float rate;
     float decay;  // added to the gradient, times the weight
     float shrink; // multiplies the weight

@@ -7,8 +7,8 @@ TK__KERNEL void tk__isa(sgd)(tk__update update, int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; i += TK__LANES) {
         int64_t left = end - i;
         tk__vec weight = tk__vget(update.weights + i, left);
-        tk__vec step =
-            tk__vfma(weight, tk__vset(update.decay), tk__vget(update.gradient + i, left));
+        tk__vec step = tk__vmul(tk__vget(update.gradient + i, left), tk__vset(update.scale));
+        step = tk__vfma(weight, tk__vset(update.decay), step);
         if (update.first_moment) {
             tk__vec velocity = tk__vfma(tk__vget(update.first_moment + i, left), momentum, step);
             tk__vput(update.first_moment + i, velocity, left);
@@ -23,8 +23,8 @@ TK__KERNEL void tk__isa(adam)(tk__update update, int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; i += TK__LANES) {
         int64_t left = end - i;
         tk__vec weight = tk__vget(update.weights + i, left);
-        tk__vec grad =
-            tk__vfma(weight, tk__vset(update.decay), tk__vget(update.gradient + i, left));
+        tk__vec grad = tk__vmul(tk__vget(update.gradient + i, left), tk__vset(update.scale));
+        grad = tk__vfma(weight, tk__vset(update.decay), grad);
         tk__vec first = tk__vmul(tk__vget(update.first_moment + i, left), tk__vset(update.beta1));
         tk__vec second = tk__vmul(tk__vget(update.second_moment + i, left), tk__vset(update.beta2));
         first = tk__vfma(grad, tk__vset(update.gain1), first);
@@ -42,8 +42,8 @@ TK__KERNEL void tk__isa(rmsprop)(tk__update update, int64_t begin, int64_t end) 
     for (int64_t i = begin; i < end; i += TK__LANES) {
         int64_t left = end - i;
         tk__vec weight = tk__vget(update.weights + i, left);
-        tk__vec grad =
-            tk__vfma(weight, tk__vset(update.decay), tk__vget(update.gradient + i, left));
+        tk__vec grad = tk__vmul(tk__vget(update.gradient + i, left), tk__vset(update.scale));
+        grad = tk__vfma(weight, tk__vset(update.decay), grad);
         tk__vec square = tk__vmul(tk__vget(update.second_moment + i, left), tk__vset(update.beta2));
         square = tk__vfma(tk__vmul(grad, grad), gain, square);
         tk__vput(update.second_moment + i, square, left);
