@@ -95,6 +95,7 @@ TK__PRIVATE bool tk__plan_allowance(tk_context *tk, const tk__model_files *files
         named += (double)tk__count(&source->shape);
     }
     int64_t names = (int64_t)files->stored.count + files->tied->count;
+    allowance->leaves_weights_unset = true;
     allowance->tensors = 4 * names + 1000;
     allowance->values = 4 * named + TK__SPARE_VALUES;
     return tk__within_saved_limits(tk__max(names, files->frozen->count), stored, named) ||
@@ -167,6 +168,8 @@ TK__PRIVATE void tk__restore_model(tk_context *tk, tk_module *model, const tk__m
     if (!tk_failed(tk) &&
         tk__check_weights_match(tk, &files->weights, &files->stored, &list, "", NULL)) {
         tk__restore_labels(tk, model, files->labels);
+        for (int i = 0; i < list.count; i++)
+            tk__vacate(tk, list.items[i].tensor);
         tk__replace_weights(tk, &files->stored, &list);
     }
     tk__free(tk, list.items);
@@ -178,18 +181,16 @@ TK__PRIVATE tk_module *tk__load_model(const tk_registry *registry, const char *f
     TK__OPTIONS(tk__model_files, files, NULL);
     char *config_path = tk__concatenate(tk, folder, "/", "config.json");
     char *weights_path = tk__concatenate(tk, folder, "/", "model.safetensors");
-    tk_source weights = {weights_path, NULL, 0};
+    files.weights.name = weights_path;
     tk_module *model = NULL;
     if (!tk_failed(tk) && tk__read_model_config(tk, config_path, &files) &&
         tk__check(tk, tk__is_plain_or_absent(tk, weights_path), TK_ERR_FORMAT,
                   "\"%s\" is not a plain file", weights_path) &&
-        tk__input_open(tk, weights, &files.weights) &&
-        tk__read_safetensors(tk, &files.weights, &files.stored))
+        tk__stream_safetensors(tk, &files.weights, &files.stored))
         model = tk__build_architecture(registry, &files);
     if (model)
         tk__restore_model(tk, model, &files);
     tk__safetensors_free(tk, &files.stored);
-    tk__bytes_free(tk, &files.weights.owned);
     tk__json_free(tk, &files.document);
     tk__bytes_free(tk, &files.config.owned);
     tk__free(tk, weights_path);

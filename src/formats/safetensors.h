@@ -18,7 +18,10 @@ typedef struct tk__stored_tensor {
 
 typedef struct tk__safetensors {
     tk__json_document header;
-    const uint8_t *data;
+    const char *name;
+    const uint8_t *start; // of the whole file, unless it is read from
+    FILE *stream;
+    size_t data_start;
     tk__stored_tensor *tensors; // sorted by name
     size_t count;
 } tk__safetensors;
@@ -125,17 +128,22 @@ TK__PRIVATE bool tk__read_header_size(tk_context *tk, const tk__input *input, si
 }
 
 TK__PRIVATE void tk__safetensors_free(tk_context *tk, tk__safetensors *file) {
+    if (file->stream)
+        tk__fclose(file->stream);
     tk__json_free(tk, &file->header);
     tk__discard(tk, file->tensors);
 }
 
-// Fills a zeroed `file` but for its `data`. Of the input, only the header need be in memory.
-TK__PRIVATE bool tk__read_safetensors_header(tk_context *tk, const tk__input *input,
-                                             tk__safetensors *file) {
+// Fills a zeroed `file`, which points into the input. Free it also after a failure.
+TK__PRIVATE bool tk__read_safetensors(tk_context *tk, const tk__input *input,
+                                      tk__safetensors *file) {
     size_t size = 0;
     if (!tk__read_header_size(tk, input, &size) ||
         !tk__json_parse(tk, input, 8, 8 + size, &file->header))
         return false;
+    file->name = input->name;
+    file->start = input->data;
+    file->data_start = 8 + size;
     const tk__json *root = file->header.values;
     file->tensors = TK__NEW(tk, tk__stored_tensor, root->count);
     if (!file->tensors)
@@ -148,13 +156,56 @@ TK__PRIVATE bool tk__read_safetensors_header(tk_context *tk, const tk__input *in
     return tk__check_stored_tensors(tk, input, file, input->size - 8 - size);
 }
 
-// Fills a zeroed `file`, which points into the input. Free it also after a failure.
-TK__PRIVATE bool tk__read_safetensors(tk_context *tk, const tk__input *input,
-                                      tk__safetensors *file) {
-    if (!tk__read_safetensors_header(tk, input, file))
+// `at` counts from the start of the file.
+TK__PRIVATE bool tk__read_stored_bytes(tk_context *tk, const tk__safetensors *file, uint64_t at,
+                                       void *target, size_t size) {
+    if (!target || tk_failed(tk))
         return false;
-    file->data = input->data + 8 + tk__little_endian(input->data, 8);
-    return true;
+    if (!file->stream) {
+        memcpy(target, file->start + at, size);
+        return true;
+    }
+    if (tk__seek(file->stream, (int64_t)at, SEEK_SET) == 0 &&
+        tk__fread(target, 1, size, file->stream) == size)
+        return true;
+    return tk__feof(file->stream) ? tk__fail(tk, TK_ERR_FORMAT, "\"%s\" is cut off", file->name)
+                                  : tk__file_error(tk, "read", file->name);
+}
+
+// All of a tensor's bytes, as they are stored.
+TK__PRIVATE bool tk__read_stored(tk_context *tk, const tk__safetensors *file,
+                                 const tk__stored_tensor *stored, void *target) {
+    return tk__read_stored_bytes(tk, file, file->data_start + stored->begin, target,
+                                 (size_t)(stored->end - stored->begin));
+}
+
+// Like tk__read_safetensors, but the values stay in the plain file that the zeroed `input` names,
+// which gets only its size. The parser is told that size, and looks at no more than the header.
+TK__PRIVATE bool tk__stream_safetensors(tk_context *tk, tk__input *input, tk__safetensors *file) {
+    file->name = input->name;
+    file->stream = tk__fopen(input->name, "rb");
+    if (!file->stream)
+        return tk__file_error(tk, "open", input->name);
+    int64_t size = tk__seek(file->stream, 0, SEEK_END) == 0 ? tk__tell(file->stream) : -1;
+    if (size < 0)
+        return tk__file_error(tk, "read", input->name);
+    if ((int64_t)(size_t)size != size)
+        return tk__refuse_large_file(tk, "read", input->name);
+    input->size = (size_t)size;
+    uint8_t start[10] = {0};
+    tk__input part = {input->name, start, input->size, TK__ZERO};
+    size_t header_size = 0;
+    if (!tk__read_stored_bytes(tk, file, 0, start, (size_t)tk__min(size, sizeof start)) ||
+        !tk__read_header_size(tk, &part, &header_size))
+        return false;
+    size_t wanted = (size_t)tk__max(8 + (int64_t)header_size, sizeof start);
+    uint8_t *header = (uint8_t *)tk__allocate(tk, 1, wanted);
+    part.data = header;
+    bool is_read =
+        tk__read_stored_bytes(tk, file, 0, header, wanted) && tk__read_safetensors(tk, &part, file);
+    tk__discard(tk, header);
+    file->start = NULL;
+    return is_read;
 }
 
 TK__PRIVATE const tk__stored_tensor *tk__find_stored(const tk__safetensors *file,

@@ -1,9 +1,8 @@
 // Saving and loading a module's weights as safetensors, in PyTorch's layouts.
 #pragma once
 
-#include "base/ranks/reading.h"
-#include "formats/safetensors.h"
 #include "nn/pipeline/fetch.h"
+#include "nn/stored_values.h"
 
 // A tied weight is written once, under its first name, as safetensors.torch.load_model expects.
 TK__PRIVATE void tk__write_weights(tk_context *tk, const tk_module *module, tk__output *output) {
@@ -129,23 +128,6 @@ TK__PRIVATE bool tk__check_weights_match(tk_context *tk, const tk__input *input,
     return !tk_failed(tk);
 }
 
-// The stored values, which may be NULL, as a tensor.
-TK__PRIVATE tk__tensor *tk__decode_stored(tk_context *tk, const tk__safetensors *file,
-                                          const tk__stored_tensor *stored, tk__layout layout) {
-    if (!stored)
-        return NULL;
-    const uint8_t *bytes = file->data + stored->begin;
-    tk_dtype dtype = tk__dtypes[stored->dtype].is_float ? TK_DTYPE_F32 : TK_DTYPE_I32;
-    tk__tensor *x = tk__new_tensor(tk, dtype, stored->shape, TK__ROW_MAJOR);
-    if (!x)
-        return NULL;
-    if (x->dtype == TK_DTYPE_F32)
-        tk__decode_floats(tk__values(x), bytes, stored->dtype, tk__numel(x), 1);
-    else
-        tk__decode_ints(tk, (int32_t *)x->data, bytes, stored->dtype, tk__numel(x), stored->name);
-    return tk__in_layout(tk, x, layout);
-}
-
 // The values for each weight of the list that is in the file and on this stage, at the place of its
 // first name. The array is for tk__free.
 TK__PRIVATE tk_tensor *tk__decode_weights(tk_context *tk, const tk__safetensors *file,
@@ -188,7 +170,7 @@ TK__PRIVATE void tk__load_weights(tk_context *tk, const tk_module *module, tk_so
     tk__input input = TK__ZERO;
     tk__safetensors file = TK__ZERO;
     tk__weight_list list = tk__list_weights(tk, module);
-    if (tk__input_open_for_all(tk, source, &input) && tk__read_safetensors(tk, &input, &file) &&
+    if (tk__open_safetensors(tk, source, &input, &file) &&
         tk__check_weights_match(tk, &input, &file, &list, "", NULL))
         tk__replace_weights(tk, &file, &list);
     tk__safetensors_free(tk, &file);

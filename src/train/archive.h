@@ -8,7 +8,7 @@
 // A change that loading will make once nothing can fail any more.
 typedef struct tk__change {
     void *target;
-    const void *source; // bytes in the file; or a block, which may be NULL, if `size` is 0
+    const void *source; // a block, to be copied; or if `size` is 0 to be put there, and maybe NULL
     size_t size;
 } tk__change;
 
@@ -38,10 +38,8 @@ TK__PRIVATE void tk__free_archive(tk_archive *archive) {
         tk__free(tk, archive->entries[i].name);
         tk__free(tk, archive->blocks[i]);
     }
-    for (int64_t i = 0; i < archive->change_count; i++) {
-        if (archive->changes[i].size == 0)
-            tk__free(tk, archive->changes[i].source);
-    }
+    for (int64_t i = 0; i < archive->change_count; i++)
+        tk__free(tk, archive->changes[i].source);
     tk__free(tk, archive->entries);
     tk__free(tk, archive->blocks);
     tk__free(tk, archive->changes);
@@ -97,13 +95,13 @@ TK__PRIVATE const tk__stored_tensor *tk__find_entry(const tk_archive *archive, c
 }
 
 TK__PRIVATE void tk__make_change(tk_context *tk, tk__change *change) {
+    const void *old = change->source;
     if (change->size > 0) {
         memcpy(change->target, change->source, change->size);
-        return;
+    } else {
+        memcpy(&old, change->target, sizeof old);
+        memcpy(change->target, &change->source, sizeof old);
     }
-    void *old;
-    memcpy(&old, change->target, sizeof old);
-    memcpy(change->target, &change->source, sizeof old);
     tk__free(tk, old);
     change->source = NULL;
 }
@@ -122,7 +120,7 @@ TK__PRIVATE bool tk__plan_change(tk_archive *archive, void *target, const void *
             ? NULL
             : (tk__change *)tk__grow(tk, archive->changes, archive->change_count, sizeof change);
     if (!changes) {
-        tk__free(tk, size == 0 ? source : NULL);
+        tk__free(tk, source);
         return false;
     }
     archive->changes = changes;
@@ -144,6 +142,13 @@ TK__PRIVATE bool tk__check_entry(const tk_archive *archive, const tk__stored_ten
                      tk__shape_text(&shape).text);
 }
 
+// A block with the entry's bytes, unless the context has failed.
+TK__PRIVATE void *tk__read_entry(const tk_archive *archive, const tk__stored_tensor *entry) {
+    void *block = tk__allocate(archive->tk, 1, entry->end - entry->begin);
+    tk__read_stored(archive->tk, archive->file, entry, block);
+    return block;
+}
+
 TK__PRIVATE bool tk__archive_array(tk_archive *archive, const char *name, tk_dtype dtype,
                                    void *values, int64_t count) {
     tk_context *tk = archive->tk;
@@ -155,8 +160,7 @@ TK__PRIVATE bool tk__archive_array(tk_archive *archive, const char *name, tk_dty
                              tk__duplicate_values(tk, values, size));
     const tk__stored_tensor *entry = tk__find_entry(archive, name);
     return entry && tk__check_entry(archive, entry, dtype, TK_SHAPE(count)) &&
-           (size == 0 ||
-            tk__plan_change(archive, values, archive->file->data + entry->begin, size));
+           (size == 0 || tk__plan_change(archive, values, tk__read_entry(archive, entry), size));
 }
 
 TK__PRIVATE bool tk__enter_archive(tk_archive *archive, const char *call, const char *name,
@@ -193,9 +197,9 @@ TK__PRIVATE bool tk__archive_bytes(tk_archive *archive, const char *name, tk__by
         return tk__archive_array(archive, name, TK_DTYPE_U8, bytes->data, (int64_t)bytes->size);
     const tk__stored_tensor *entry = tk__find_entry(archive, name);
     size_t size = entry ? (size_t)(entry->end - entry->begin) : 0;
-    if (!entry || !tk__bytes_reserve(archive->tk, bytes, size + 1))
+    if (!entry || !tk__bytes_reserve(archive->tk, bytes, size + 1) ||
+        !tk__read_stored(archive->tk, archive->file, entry, bytes->data))
         return false;
-    memcpy(bytes->data, archive->file->data + entry->begin, size);
     bytes->data[size] = 0;
     bytes->size = size;
     return true;
@@ -252,8 +256,8 @@ TK__PRIVATE void tk__archive_block(tk_archive *archive, const char *name, const 
 // The entries under the archive's prefix, as if they were a file. Its `tensors` are for tk__free.
 TK__PRIVATE tk__safetensors tk__entries_within(const tk_archive *archive) {
     const tk__safetensors *file = archive->file;
-    tk__safetensors part = TK__ZERO;
-    part.data = file->data;
+    tk__safetensors part = *file;
+    part.count = 0;
     part.tensors = TK__NEW(archive->tk, tk__stored_tensor, (int64_t)file->count);
     for (size_t i = 0; part.tensors && i < file->count; i++) {
         if (!tk__starts_with(file->tensors[i].name, archive->prefix.text) ||

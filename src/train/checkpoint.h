@@ -110,6 +110,25 @@ TK_API size_t tk_save_checkpoint_to_memory(tk_trainer *trainer, void *buffer, si
     return tk_failed(tk) ? 0 : output.size;
 }
 
+#define TK__CHECKED_AT_ONCE 16384
+
+// Whether the file's first `size` bytes are followed by their CRC.
+TK__PRIVATE bool tk__matches_checksum(tk_context *tk, const tk__safetensors *file, size_t size) {
+    uint8_t *piece = (uint8_t *)tk__allocate(tk, 1, TK__CHECKED_AT_ONCE);
+    tk__crc crc;
+    tk__crc_start(&crc, TK__CRC32);
+    for (size_t at = 0, count; at < size; at += count) {
+        count = (size_t)tk__min((int64_t)(size - at), TK__CHECKED_AT_ONCE);
+        if (!tk__read_stored_bytes(tk, file, at, piece, count))
+            break;
+        tk__crc_add(&crc, piece, count);
+    }
+    bool matches =
+        tk__read_stored_bytes(tk, file, size, piece, 4) && crc.value == tk__little_endian(piece, 4);
+    tk__free(tk, piece);
+    return matches;
+}
+
 // Whether a file is a checkpoint, not just weights. If it is, its checksum and version are checked.
 TK__PRIVATE bool tk__is_checkpoint(tk_context *tk, const tk__input *input,
                                    const tk__safetensors *file) {
@@ -119,8 +138,7 @@ TK__PRIVATE bool tk__is_checkpoint(tk_context *tk, const tk__input *input,
         metadata ? tk__json_member(metadata, "trainkit_checkpoint", TK__JSON_STRING) : NULL;
     if (!version && !tk__find_stored(file, "checksum"))
         return false;
-    size_t size = input->size - 4;
-    if (!version || tk__crc32(input->data, size) != tk__little_endian(input->data + size, 4))
+    if (!version || !tk__matches_checksum(tk, file, input->size - 4))
         return tk__bad_input(tk, input, "is damaged: %s",
                              "its checksum does not match its contents");
     if (strcmp(version->text, tk__format("%d", TK__CHECKPOINT_VERSION).text) != 0)
@@ -180,7 +198,7 @@ TK__PRIVATE void tk__load_checkpoint(tk_context *tk, tk_trainer *trainer,
     archive.ignored = desc->ignore_keys;
     archive.input = &input;
     archive.file = &file;
-    if (tk__input_open_for_all(tk, desc->source, &input) && tk__read_safetensors(tk, &input, &file))
+    if (tk__open_safetensors(tk, desc->source, &input, &file))
         tk__restore_checkpoint(&archive, trainer, desc);
     tk__free_archive(&archive);
     tk__safetensors_free(tk, &file);

@@ -251,10 +251,11 @@ TK__PRIVATE void tk__persist_pairs(tk_archive *archive, const char *name, tk__me
         tk__add_entry(archive, name, TK_DTYPE_U8, shape, tk__duplicate(tk, state->pairs, size));
     if (!entry || !tk__check_entry(archive, entry, TK_DTYPE_U8, shape))
         return;
-    tk__plan_change(archive, &state->pairs,
-                    tk__duplicate(tk, archive->file->data + entry->begin, size), 0);
-    tk__plan_change(archive, &state->pair_count, count, sizeof *count);
-    tk__plan_change(archive, &state->pair_capacity, count, sizeof *count);
+    tk__plan_change(archive, &state->pairs, tk__read_entry(archive, entry), 0);
+    tk__plan_change(archive, &state->pair_count, tk__duplicate(tk, count, sizeof *count),
+                    sizeof *count);
+    tk__plan_change(archive, &state->pair_capacity, tk__duplicate(tk, count, sizeof *count),
+                    sizeof *count);
 }
 
 // All that any value will do for.

@@ -274,3 +274,18 @@ TEST(safetensors_writes_into_a_pipe_without_replacing_it) {
     CHECK(same_contents(received, saved(module)));
     close(reader);
 }
+
+#ifdef __linux__
+TEST(safetensors_loads_from_a_pipe) {
+    contents file = saved(holder(tk, "w", tk_from_floats(tk, pair, TK_SHAPE(2))));
+    int ends[2];
+    CHECK(pipe(ends) == 0 && write(ends[1], file.bytes, file.size) == (ssize_t)file.size);
+    close(ends[1]);
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", ends[0]);
+    tk_module *module = pair_holder(tk);
+    tk_load_weights(module, path);
+    CHECK(same_contents(saved(module), file));
+    close(ends[0]);
+}
+#endif

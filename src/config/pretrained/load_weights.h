@@ -152,8 +152,11 @@ TK__PRIVATE void tk__read_weight(const tk__weight_loader *loader, int index) {
     tk_context *tk = loader->tk;
     tk__weight_source wanted = loader->sources[index];
     tk_scope scope = tk_scope_begin(tk);
-    tk__tensor *whole =
-        tk__turn_over(tk, tk__tensor_from_shard(tk, wanted.shard, wanted.stored), wanted.form);
+    if (!loader->list.items[index].is_repeat)
+        tk__vacate(tk, loader->list.items[index].tensor);
+    tk__tensor *whole = tk__turn_over(
+        tk, tk__decode_stored(tk, &wanted.shard->contents, wanted.stored, TK__ROW_MAJOR),
+        wanted.form);
     for (int i = index; whole && i < loader->list.count; i++) {
         const tk__named_weight *weight = &loader->list.items[i];
         tk__weight_source *source = &loader->sources[i];
