@@ -141,21 +141,24 @@ TK__PRIVATE tk__tensor *tk__multiply(tk_context *tk, const tk__product *p,
     tk__tensor *y = tk__new_tensor(tk, TK_DTYPE_F32, shape, TK__ROW_MAJOR);
     if (!y)
         return NULL;
-    tk__gemm gemm = tk__matrix_product(NULL, tk__values(inputs[TK__LEFT]), p->a_transposed,
-                                       tk__values(inputs[TK__RIGHT]), p->b_transposed, p->rows,
-                                       p->columns, p->depth);
-    gemm.extra_batches = p->batches - 1;
     tk__node *node = tk__record(tk, tk__product_backward, y, inputs, 3, p, sizeof *p);
-    gemm.out = tk__prepare_product(tk, node, p->epilogue, y, inputs);
+    tk__product_output out = tk__prepare_product(tk, node, p->epilogue, y, inputs);
     if (tk_failed(tk))
         return y;
     if (node)
         tk__save_less(tk, node, p);
-    tk__thin_product thin = {tk, gemm.a, gemm.b, gemm.out, p->rows, p->columns, p->depth};
-    if (p->b_transposed && !p->a_transposed && p->batches == 1 && tk__is_thin(&thin))
+    const float *a = tk__values(inputs[TK__LEFT]);
+    const float *b = tk__values(inputs[TK__RIGHT]);
+    tk__thin_product thin = {tk, a, b, out, p->rows, p->columns, p->depth};
+    if (p->b_transposed && !p->a_transposed && p->batches == 1 && tk__is_thin(&thin)) {
         tk__thin_product_kernel(tk, &thin);
-    else
-        tk__counted_gemm(tk, &gemm);
+        return y;
+    }
+    tk__gemm gemm = tk__matrix_product(NULL, a, p->a_transposed, b, p->b_transposed, p->rows,
+                                       p->columns, p->depth);
+    gemm.extra_batches = p->batches - 1;
+    gemm.out = out;
+    tk__counted_gemm(tk, &gemm);
     return y;
 }
 
