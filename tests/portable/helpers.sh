@@ -83,6 +83,12 @@ unit_tests() {
         timeout 3600 $emulator "$work/unit_tests$suffix" $words
 }
 
+# Prints nothing where the kernel runs 32-bit x86 programs itself, which is many times as fast.
+i686_emulator() {
+    echo 'int main(void) { return 0; }' | i686-linux-gnu-gcc -static -xc - -o "$work/nothing"
+    "$work/nothing" 2>/dev/null || echo qemu-i386
+}
+
 # make_alone TARGET...: two scripts may want the same ones.
 make_alone() {
     flock "$out/make.lock" make -s "$@"

@@ -22,12 +22,16 @@ int main(void) {
     double sum = tk_item(tk, tk_sum(tk, tk_full(tk, TK_SHAPE(300, 200), 0.5f), NULL));
     tk_destroy(tk);
 
-    // Without a switch for other ranks, collectives are refused.
+    // Collectives are refused for want of the switch only where it is missing.
     static tk_collectives collectives;
     static tk_context_desc desc;
     desc.collectives = &collectives;
     tk = tk_create(&desc);
     bool is_refused = strstr(tk_error(tk), "need a build with TRAINKIT_DISTRIBUTED") != NULL;
     tk_destroy(tk);
+#ifdef TRAINKIT_DISTRIBUTED
+    return sum != 30000 || is_refused || !trains();
+#else
     return sum != 30000 || !is_refused || !trains();
+#endif
 }

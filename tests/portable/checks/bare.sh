@@ -42,7 +42,8 @@ sizes_hold_on_32_bits() {
     count=$(is_full && echo 900 || echo 18)
     build="clang -DTRAINKIT_STATIC -I. tests/portable/buffer_sizes.c $libraries"
     $build -o "$work/wide" && $build --target=i686-linux-gnu -static -o "$work/narrow" &&
-        "$work/wide" "$count" >"$work/sizes" && timeout 600 qemu-i386 "$work/narrow" <"$work/sizes"
+        "$work/wide" "$count" >"$work/sizes" &&
+        timeout 3600 $(i686_emulator) "$work/narrow" <"$work/sizes"
 }
 
 example() {

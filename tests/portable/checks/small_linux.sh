@@ -4,8 +4,7 @@ libraries="-static -lm -pthread"
 # In gcc's own dialect floats may stay wider than they are. The tests' own sums must not.
 i686() {
     implementation "i686-linux-gnu-gcc -Wall -Wextra -Wconversion -Wno-misleading-indentation -Werror" || return
-    echo 'int main(void) { return 0; }' | i686-linux-gnu-gcc -static -xc - -o "$work/nothing"
-    emulator=$("$work/nothing" 2>/dev/null || echo qemu-i386)
+    emulator=$(i686_emulator)
     unit_tests "i686-linux-gnu-gcc -msse2 -mfpmath=sse" "$emulator" small_systems op_edges ops_losses \
         recurrent checkpoints &&
         exchange i686-linux-gnu-gcc "$emulator"
