@@ -117,6 +117,7 @@ TEST(mlflow_runs_can_share_a_folder) {
 }
 
 TEST(mlflow_trains_on_when_its_folder_has_room_for_no_more_runs) {
+    END_HERE_ON_WEBASSEMBLY("Emscripten has no locks on files");
     serve_fake(tk);
     keep_scratch_in_memory();
     for (int runs = 1; runs <= 65; runs++) {

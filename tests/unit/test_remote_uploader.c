@@ -102,6 +102,7 @@ TEST(uploader_is_not_held_up_by_a_name_that_no_file_can_have) {
                       &(tk_record){TK_RECORD_FILE, names[i], .text = write_file("reused", "1", 1)});
     tk_close(trainer);
     CHECK_TEXT(read_file(scratch_path("bucket/run/last")).bytes, "1");
+    END_HERE_ON_WEBASSEMBLY("a file in memory may have a name of any length");
     CHECK(strstr(printed(), "no file can be called"));
 }
 
