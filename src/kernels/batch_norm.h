@@ -10,7 +10,7 @@ typedef struct tk__channel_job {
     int64_t rows;
     const float *x;
     const float *dy;
-    const float *extra; // the shortcut, or the gradient's line
+    const float *extra; // the shortcut, the ReLU's output, or the gradient's line
     float *sums;        // [chunks, 2, channels]
     float *out;
 } tk__channel_job;
@@ -27,9 +27,15 @@ TK__TASK(tk__channel_sums_task, tk__channel_job) {
         const float *x = job->x + first * channels;
         float *sums = job->sums + 2 * chunk * channels;
         memset(sums, 0, 2 * (size_t)channels * sizeof(float));
-        if (job->dy)
-            tk__simd(job->tk, channel_gradient_sums)(&job->map, sums, x, job->dy + first * channels,
-                                                     rows);
+        const float *dy = job->dy ? job->dy + first * channels : NULL;
+        if (job->extra) {
+            float *gated = job->out + first * channels;
+            tk__simd(job->tk, activate_backward)(TK_ACT_RELU, gated, job->extra + first * channels,
+                                                 dy, rows * channels);
+            dy = gated;
+        }
+        if (dy)
+            tk__simd(job->tk, channel_gradient_sums)(&job->map, sums, x, dy, rows);
         else
             tk__simd(job->tk, channel_moments)(sums, x, rows, channels);
     }
@@ -80,10 +86,12 @@ TK__PRIVATE void tk__moments_kernel(tk_context *tk, float *moments, const float 
     tk__free(tk, job.sums);
 }
 
-// sums [2, channels] gets the sums of dy and of dy * (x - mean).
+// sums [2, channels] gets the sums of dy and of dy * (x - mean). Given the output `y` of a ReLU, dy
+// first passes back through that, into `gated`.
 TK__PRIVATE void tk__gradient_sums_kernel(tk_context *tk, const tk__channel_map *map, float *sums,
-                                          const float *x, const float *dy, int64_t rows) {
-    tk__channel_job job = {tk, *map, rows, x, dy, NULL, NULL, NULL};
+                                          const float *x, const float *dy, const float *y,
+                                          float *gated, int64_t rows) {
+    tk__channel_job job = {tk, *map, rows, x, dy, y, NULL, gated};
     int64_t chunks = tk__sum_chunks(tk, &job);
     if (job.sums)
         tk__sum_kernel(tk, sums, job.sums, 1, chunks, 2 * map->channels);
@@ -93,7 +101,8 @@ TK__PRIVATE void tk__gradient_sums_kernel(tk_context *tk, const tk__channel_map 
 TK__TASK(tk__map_channels_task, tk__channel_job) {
     int64_t at = begin * job->map.channels;
     tk__simd(job->tk, map_channels)(&job->map, job->out + at, job->x + at,
-                                    job->extra ? job->extra + at : NULL, end - begin);
+                                    job->extra ? job->extra + at : NULL, end - begin,
+                                    job->map.channels);
 }
 
 TK__PRIVATE void tk__map_channels_kernel(tk_context *tk, const tk__channel_map *map, float *y,

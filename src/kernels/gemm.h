@@ -27,8 +27,9 @@ TK__PRIVATE void tk__start_next_strip(const tk__panel *panel, int64_t row_stride
 // Runs `count` rows from `first` across the block of B that the panel holds. `c` points at the
 // panel's first column, and `packed` at the copy of these rows of A, if there is one.
 TK__PRIVATE void tk__gemm_rows(const tk__gemm_plan *plan, const float *packed, tk__panel *panel,
-                               float *c, int64_t first, int64_t count, bool activates) {
+                               float *c, int64_t first, int64_t count, bool is_last) {
     const tk__gemm *gemm = &plan->gemm;
+    bool activates = is_last && gemm->out.activated;
     int64_t a_rows[TK__BLOCK_ROWS];
     int64_t c_rows[TK__BLOCK_ROWS];
     tk__axis_offsets(&gemm->a_rows, first, count, a_rows);
@@ -46,6 +47,8 @@ TK__PRIVATE void tk__gemm_rows(const tk__gemm_plan *plan, const float *packed, t
         if (row + 2 * TK__TILE_ROWS <= fetches_until)
             tk__start_next_strip(panel, gemm->a_rows.strides[2]);
         tk__simd(plan->tk, gemm_panel)(panel);
+        if (is_last && gemm->finish)
+            gemm->finish(plan->tk, gemm->finish_job, panel->c[0], panel->rows, panel->columns);
         for (int64_t r = 0; activates && !panel->relu && r < panel->rows; r++)
             tk__simd(plan->tk, activate)(gemm->out.activation,
                                          gemm->out.activated + (panel->c[r] - gemm->out.c),
@@ -68,7 +71,7 @@ TK__PRIVATE void tk__gemm_block(const tk__gemm_plan *plan, const tk__gemm_buffer
         panel.depth = tk__min(plan->block_depth, end - k);
         panel.accumulate = k > start || gemm->accumulates;
         tk__axis_offsets(&gemm->a_depth, k, panel.depth, buffers->a_depth);
-        bool activates = gemm->out.activated && k + panel.depth == end;
+        bool is_last = k + panel.depth == end;
         for (int64_t column = first_column; column < end_column; column += TK__BLOCK_COLUMNS) {
             panel.columns = tk__min(TK__BLOCK_COLUMNS, end_column - column);
             panel.bias = gemm->out.bias && k == 0 ? gemm->out.bias + column : NULL;
@@ -79,7 +82,7 @@ TK__PRIVATE void tk__gemm_block(const tk__gemm_plan *plan, const tk__gemm_buffer
                     plan->packs_a ? buffers->a + row % tk__packed_rows(plan) * panel.depth : NULL;
                 if (packed && column == first_column)
                     tk__pack_a(gemm, buffers->a_depth, packed, first_row + row, count, panel.depth);
-                tk__gemm_rows(plan, packed, &panel, c + column, first_row + row, count, activates);
+                tk__gemm_rows(plan, packed, &panel, c + column, first_row + row, count, is_last);
             }
         }
     }
@@ -110,7 +113,7 @@ TK__TASK(tk__gemm_task, tk__gemm_plan) {
 TK__PRIVATE void tk__gemm_cut_depth(tk__gemm_plan *plan) {
     const tk__gemm *gemm = &plan->gemm;
     bool is_plain = tk__is_line(&gemm->c_rows) && gemm->c_rows.strides[2] == gemm->columns &&
-                    !gemm->out.activated && gemm->extra_batches == 0;
+                    !gemm->out.activated && !gemm->finish && gemm->extra_batches == 0;
     int64_t most =
         is_plain ? tk__min(plan->depth / 1024, (1 << 18) / (plan->rows * gemm->columns)) : 1;
     int64_t pieces = 1;

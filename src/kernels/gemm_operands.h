@@ -66,6 +66,9 @@ typedef struct tk__gemm {
     bool accumulates;         // adds to C instead of replacing it; not with a bias
     int64_t extra_batches;    // further products of the same shape; not with an activation
     int64_t batch_strides[3]; // of A, B and C
+    // Optional, for a dense C without an activation: gets each finished part while it is cached.
+    void (*finish)(const tk_context *tk, const void *job, float *c, int64_t rows, int64_t columns);
+    const void *finish_job;
 } tk__gemm;
 
 // The product of row-major matrices [rows, depth] and [depth, columns], either stored transposed.

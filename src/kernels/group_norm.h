@@ -167,7 +167,8 @@ TK__TASK(tk__group_map_task, tk__group_job) {
             const float *dy = job->dy + chunk.at;
             tk__simd(job->tk, channel_input_gradient)(&chunk.map, line, out, x, dy, chunk.rows);
         } else {
-            tk__simd(job->tk, map_channels)(&chunk.map, out, x, NULL, chunk.rows);
+            tk__simd(job->tk, map_channels)(&chunk.map, out, x, NULL, chunk.rows,
+                                            job->norm.channels);
         }
     }
 }

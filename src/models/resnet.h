@@ -10,24 +10,35 @@
 static const char *const tk__resnet_convs[] = {"conv1", "conv2", "conv3"};
 static const char *const tk__resnet_norms[] = {"bn1", "bn2", "bn3"};
 
+// A convolution, its norm, the shortcut if there is one, and a ReLU, in as few ops as can be.
+TK__PRIVATE tk_tensor tk__run_residual_unit(tk_context *tk, tk_module *conv, tk_module *norm,
+                                            tk_tensor x, tk_tensor shortcut) {
+    if (!conv || !norm || conv->forward_normed(tk, conv, &x, norm, true, shortcut))
+        return x;
+    x = tk_forward(conv, x);
+    if (!tk__is_unwatched(norm)) {
+        x = tk_forward(norm, x);
+        return tk_relu(tk, shortcut.generation != 0 ? tk_add(tk, x, shortcut) : x);
+    }
+    tk__norm_tail tail = {true, shortcut, NULL};
+    const char *outer = tk__enter_module(tk, norm, &x, 1);
+    x = tk__run_batch_norm(tk, norm, x, tail);
+    tk__leave_module(tk, norm, outer, &x, 1);
+    return x;
+}
+
 // The settings hold the number of convolutions. The last one's norm also adds the shortcut.
 TK__PRIVATE tk_tensor tk__residual_block_forward(tk_context *tk, tk_module *self, tk_tensor x) {
     int convs = *(const int *)self->settings;
     tk_tensor shortcut = tk__find_member(self, "downsample", strlen("downsample"))
                              ? tk__forward_child(self, "downsample", x)
                              : x;
+    tk_scope scope = tk_scope_begin(tk);
     for (int i = 0; i < convs; i++) {
-        x = tk__forward_child(self, tk__resnet_convs[i], x);
-        tk_module *norm = tk_child(self, tk__resnet_norms[i]);
-        if (norm && tk__is_unwatched(norm)) {
-            tk__norm_tail tail = {true, i == convs - 1 ? shortcut : TK_NO_TENSOR, NULL};
-            const char *outer = tk__enter_module(tk, norm, &x, 1);
-            x = tk__run_batch_norm(tk, norm, x, tail);
-            tk__leave_module(tk, norm, outer, &x, 1);
-        } else {
-            x = tk_forward(norm, x);
-            x = tk_relu(tk, i == convs - 1 ? tk_add(tk, x, shortcut) : x);
-        }
+        x = tk__run_residual_unit(tk, tk_child(self, tk__resnet_convs[i]),
+                                  tk_child(self, tk__resnet_norms[i]), x,
+                                  i == convs - 1 ? shortcut : TK_NO_TENSOR);
+        tk__drop_temporaries(tk, scope, &x, 1);
     }
     return x;
 }

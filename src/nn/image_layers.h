@@ -2,7 +2,7 @@
 #pragma once
 
 #include "api/image_layers.h"
-#include "nn/layers.h"
+#include "nn/norm_layers.h"
 #include "tensor/conv.h"
 #include "tensor/pooling.h"
 #include "tensor/reduce.h"
@@ -11,13 +11,42 @@
 TK__PRIVATE tk_tensor tk__conv_forward(tk_context *tk, tk_module *self, tk_tensor input,
                                        tk__epilogue epilogue) {
     return tk__fused_conv(tk, input, tk__own_weight(self, 0), tk__own_weight(self, 1),
-                          (const tk__conv_options *)self->settings, epilogue);
+                          (const tk__conv_options *)self->settings, epilogue, NULL);
+}
+
+TK__PRIVATE bool tk__will_record_weights(const tk_context *tk, const tk_module *layer) {
+    TK__FOR_MEMBERS (member, layer) {
+        if (tk__will_record(tk, member->weight))
+            return true;
+    }
+    return false;
+}
+
+// A convolution's forward_normed.
+TK__PRIVATE bool tk__conv_then_norm(tk_context *tk, tk_module *self, tk_tensor *x,
+                                    const tk_module *norm, bool relu, tk_tensor shortcut) {
+    const tk__conv_options *options = (const tk__conv_options *)self->settings;
+    const tk_shape *filters = &self->members[0].weight->shape;
+    if (norm->forward_fused != tk__batch_norm_forward || tk_is_training(norm) ||
+        options->is_transposed || (options->groups > 1 && filters->dims[1] > 1) ||
+        norm->members[0].weight->shape.dims[0] != filters->dims[0] || !tk__is_unwatched(self) ||
+        !tk__is_unwatched(norm) || tk__will_record(tk, tk__find(tk, *x)) ||
+        tk__will_record(tk, tk__find(tk, shortcut)) || tk__will_record_weights(tk, self) ||
+        tk__will_record_weights(tk, norm))
+        return false;
+    tk__folded_norm folded = {tk__batch_norm_options(norm), relu, shortcut};
+    const char *outer = tk__enter_module(tk, self, x, 1);
+    *x = tk__fused_conv(tk, *x, tk__own_weight(self, 0), tk__own_weight(self, 1), options,
+                        tk__no_epilogue, &folded);
+    tk__leave_module(tk, self, outer, x, 1);
+    tk__blame(tk, self);
+    return true;
 }
 
 // PyTorch's default, also when the weight is transposed: uniform within 1 / sqrt(weight[0]'s size).
 TK__PRIVATE void tk__add_conv_weights(tk_context *tk, tk_module *layer, tk_shape shape, int outputs,
                                       bool has_bias) {
-    tk__add_weight_and_bias(tk, layer, shape, shape.rank == 4 ? TK__FILTER : TK__ROW_MAJOR, false);
+    tk__add_weight_and_bias(tk, layer, shape, TK__FILTER, false);
     if (!has_bias || tk_failed(tk))
         return;
     float bound = 1 / sqrtf((float)tk__span(&shape, 1, shape.rank));
@@ -43,6 +72,7 @@ TK__PRIVATE tk_module *tk__conv_layer(tk_context *tk, const char *type, tk__conv
     if (!layer)
         return NULL;
     layer->forward_fused = tk__conv_forward;
+    layer->forward_normed = tk__conv_then_norm;
     tk_shape shape = op.is_transposed ? TK_SHAPE(inputs, outputs / op.groups, height, width)
                                       : TK_SHAPE(outputs, inputs / op.groups, height, width);
     tk__add_conv_weights(tk, layer, op.rank == 4 ? shape : tk__remove_axis(shape, 2), outputs,

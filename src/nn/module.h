@@ -54,6 +54,10 @@ struct tk_module {
     bool is_max_pool;
     tk_tensor (*forward_pooled)(tk_context *tk, tk_module *self, tk_tensor input,
                                 tk_module *pool); // with a ReLU between
+    // Runs the layer on `*x` with the batch norm `norm`, an optional shortcut and perhaps a ReLU
+    // after it. It does nothing and returns false if it cannot, as in training.
+    bool (*forward_normed)(tk_context *tk, tk_module *self, tk_tensor *x, const tk_module *norm,
+                           bool relu, tk_tensor shortcut);
 
     int observers;                            // of its output
     tk_tensor observed;                       // its latest output, while it has observers

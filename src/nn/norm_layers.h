@@ -6,13 +6,18 @@
 #include "tensor/batch_norm.h"
 #include "tensor/layer_norm.h"
 
-TK__PRIVATE tk_tensor tk__run_batch_norm(tk_context *tk, tk_module *self, tk_tensor input,
-                                         tk__norm_tail tail) {
+TK__PRIVATE tk_batch_norm_desc tk__batch_norm_options(const tk_module *self) {
     const tk_batch_norm_layer_desc *settings = (const tk_batch_norm_layer_desc *)self->settings;
     tk_batch_norm_desc op = {tk__own_weight(self, 0), tk__own_weight(self, 1),
                              tk__own_weight(self, 2), tk__own_weight(self, 3),
                              !tk_is_training(self),   settings->momentum,
                              settings->epsilon};
+    return op;
+}
+
+TK__PRIVATE tk_tensor tk__run_batch_norm(tk_context *tk, tk_module *self, tk_tensor input,
+                                         tk__norm_tail tail) {
+    tk_batch_norm_desc op = tk__batch_norm_options(self);
     tk_tensor output = tk__fused_batch_norm(tk, input, &op, tail);
     tk__tensor *batches = self->members[4].weight;
     if (!op.eval && !tk_failed(tk) && tk__make_writable(tk, batches))

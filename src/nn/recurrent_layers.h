@@ -38,7 +38,8 @@ TK__PRIVATE const tk__tensor *tk__sequence_lengths(tk_context *tk, tk_tensor han
 
 TK__PRIVATE tk__tensor *tk__first_state(tk_context *tk, tk_tensor handle, tk_shape shape,
                                         const char *what) {
-    tk__tensor *state = handle.generation != 0 ? tk__float_argument(tk, handle, what) : NULL;
+    tk__tensor *state =
+        handle.generation != 0 ? tk__row_major(tk, tk__float_argument(tk, handle, what)) : NULL;
     return state && tk__check_form(tk, state, tk__same_shape(&state->shape, &shape), what,
                                    tk__shape_text(&shape).text)
                ? state
@@ -50,7 +51,7 @@ TK__PRIVATE tk__tensor *tk__begin_recurrent_pass(tk_context *tk, tk__recurrent_p
                                                  tk_tensor input, tk_tensor lengths,
                                                  const tk_recurrent_state *state) {
     const tk__recurrent_settings *settings = pass->settings;
-    tk__tensor *x = tk__float_argument(tk, input, "the input");
+    tk__tensor *x = tk__row_major(tk, tk__float_argument(tk, input, "the input"));
     if (!x ||
         !tk__check_form(tk, x, x->shape.rank == 3 && x->shape.dims[2] == settings->desc.inputs,
                         "the input", tk__format("[N, T, %d]", settings->desc.inputs).text))

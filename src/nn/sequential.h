@@ -1,5 +1,5 @@
 // The sequential container, which runs a layer and the activation after it as one op. Batch norm
-// also takes on max pooling.
+// also takes on max pooling, or in evaluation goes to the convolution before it.
 #pragma once
 
 #include "nn/layers.h"
@@ -25,20 +25,37 @@ TK__PRIVATE tk_module *tk__layer_at(const tk_module *sequence, int index) {
     return sequence && index < sequence->member_count ? sequence->members[index].child : NULL;
 }
 
+TK__PRIVATE bool tk__can_pool(const tk_module *layer, const tk_module *pool) {
+    return layer->forward_pooled && pool && pool->is_max_pool && tk__is_unwatched(pool);
+}
+
+// Runs layer number `index` on `*x`, with those that it takes on. Returns how many that makes.
+TK__PRIVATE int tk__forward_from(tk_context *tk, tk_module *self, int index, tk_tensor *x) {
+    tk_module *layer = tk__layer_at(self, index);
+    const tk_module *next = tk__layer_at(self, index + 1);
+    tk_module *third = tk__layer_at(self, index + 2);
+    if (!layer)
+        return 1;
+    if (tk__can_fuse(layer, next)) {
+        bool pools = tk__can_pool(layer, third);
+        *x = tk__forward_together(tk, layer, *x, next, pools ? third : NULL);
+        return pools ? 3 : 2;
+    }
+    if (layer->forward_normed && next) {
+        bool relu = tk__can_fuse(next, third);
+        // A norm that pools first has less to do still.
+        bool pools = relu && tk__can_pool(next, tk__layer_at(self, index + 3));
+        if (!pools && layer->forward_normed(tk, layer, x, next, relu, TK_NO_TENSOR))
+            return relu ? 3 : 2;
+    }
+    *x = tk_forward(layer, *x);
+    return 1;
+}
+
 TK__PRIVATE tk_tensor tk__sequential_forward(tk_context *tk, tk_module *self, tk_tensor x) {
     tk_scope scope = tk_scope_begin(tk);
-    for (int i = 0; i < self->member_count && !tk_failed(tk); i++) {
-        tk_module *layer = self->members[i].child;
-        const tk_module *next = tk__layer_at(self, i + 1);
-        tk_module *third = tk__layer_at(self, i + 2);
-        if (layer && tk__can_fuse(layer, next)) {
-            bool pools =
-                layer->forward_pooled && third && third->is_max_pool && tk__is_unwatched(third);
-            x = tk__forward_together(tk, layer, x, next, pools ? third : NULL);
-            i += pools ? 2 : 1;
-        } else if (layer) {
-            x = tk_forward(layer, x);
-        }
+    for (int i = 0; i < self->member_count && !tk_failed(tk);) {
+        i += tk__forward_from(tk, self, i, &x);
         tk__drop_temporaries(tk, scope, &x, 1);
     }
     return x;

@@ -29,7 +29,7 @@ TK__PRIVATE tk__tensor *tk__new_broadcast(tk_context *tk, tk_dtype dtype, tk__te
     if (!*a || !*b || !tk__broadcast_shape(tk, &(*a)->shape, &(*b)->shape, &shape))
         return NULL;
     tk__layout layout = (*a)->layout != TK__ROW_MAJOR ? (*a)->layout : (*b)->layout;
-    if (shape.rank != 4)
+    if (shape.rank > 4)
         layout = TK__ROW_MAJOR;
     *a = tk__aligned(tk, *a, shape.rank, layout);
     *b = tk__aligned(tk, *b, shape.rank, layout);

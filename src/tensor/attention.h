@@ -42,7 +42,7 @@ TK__PRIVATE void tk__attention_backward(tk_context *tk, tk__node *node) {
 
 // A tensor [B, T, heads * D].
 TK__PRIVATE tk__tensor *tk__heads_argument(tk_context *tk, tk_tensor handle, const char *what) {
-    tk__tensor *x = tk__float_argument(tk, handle, what);
+    tk__tensor *x = tk__row_major(tk, tk__float_argument(tk, handle, what));
     return x && tk__check_form(tk, x, x->shape.rank == 3 && x->shape.dims[2] > 0, what,
                                "[batch, length, heads * width]")
                ? x

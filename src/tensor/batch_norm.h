@@ -84,18 +84,20 @@ TK__PRIVATE void tk__batch_norm_backward(tk_context *tk, tk__node *node) {
     const float *x = tk__saved(node, TK__NORM_X);
     const float *mapped = tk__saved(node, TK__NORM_MAPPED); // x, or its maxima
     tk__channel_map map = tk__batch_norm_map(norm, tk__saved(node, TK__NORM_TABLE));
-    if (node->inputs[TK__NORM_SHORTCUT]) {
-        // Only the saved output tells where the ReLU was open.
-        if (!tk__undo_activation(tk, node, TK_ACT_RELU, tk__saved(node, TK__NORM_OUTPUT)))
-            return;
-        map.relu = false;
-        tk__give_gradient(tk, node, TK__NORM_SHORTCUT, (float *)tk__share(node->grad));
-    }
+    // With a shortcut, only the saved output tells where the ReLU was open.
+    bool adds = node->inputs[TK__NORM_SHORTCUT] != NULL;
+    float *gated = adds ? tk__reuse_gradient(tk, node) : NULL;
     float *sums = tk__new_floats(tk, 2 * norm->channels);
-    if (!sums)
-        return;
-    tk__gradient_sums_kernel(tk, &map, sums, mapped, node->grad,
-                             tk__numel(node->output) / tk__max(norm->channels, 1));
+    map.relu = map.relu && !adds;
+    if (!tk_failed(tk))
+        tk__gradient_sums_kernel(tk, &map, sums, mapped, node->grad,
+                                 adds ? tk__saved(node, TK__NORM_OUTPUT) : NULL, gated,
+                                 tk__numel(node->output) / tk__max(norm->channels, 1));
+    if (gated) {
+        tk__free(tk, node->grad);
+        node->grad = gated;
+        tk__give_gradient(tk, node, TK__NORM_SHORTCUT, (float *)tk__share(gated));
+    }
     tk__use_gradient_sums(tk, node, map.scale, sums);
     float *dx = NULL;
     if (node->wants_grad[TK__NORM_X] && !tk_failed(tk))
@@ -107,6 +109,16 @@ TK__PRIVATE void tk__batch_norm_backward(tk_context *tk, tk__node *node) {
         tk__channel_gradient_kernel(tk, &map, sums, dx, x, node->grad, norm->rows);
     tk__free(tk, sums);
     tk__give_gradient(tk, node, TK__NORM_X, dx);
+}
+
+TK__PRIVATE float *tk__remake_batch_norm(tk_context *tk, const tk__node *node) {
+    const tk__batch_norm *norm = TK__SETTINGS(tk__batch_norm, node);
+    tk__channel_map map = tk__batch_norm_map(norm, tk__saved(node, TK__NORM_TABLE));
+    float *y = tk__new_floats(tk, tk__numel(node->output));
+    if (y)
+        tk__map_channels_kernel(tk, &map, y, tk__saved(node, TK__NORM_MAPPED), NULL,
+                                tk__numel(node->output) / tk__max(norm->channels, 1));
+    return y;
 }
 
 TK__PRIVATE void tk__blend_into(tk__tensor *running, const float *batch, double batch_factor,
@@ -210,6 +222,8 @@ TK__PRIVATE tk__tensor *tk__normalize_batch(tk_context *tk, const tk__batch_norm
         node->saved[TK__NORM_MAPPED] = tk__share(mapped);
         node->saved[TK__NORM_OUTPUT] = inputs[TK__NORM_SHORTCUT] ? tk__share(y->data) : NULL;
     }
+    if (!inputs[TK__NORM_SHORTCUT])
+        tk__offer_remaking(node, tk__remake_batch_norm);
     tk__free(tk, mapped);
     tk__free(tk, table);
     return y;

@@ -3,7 +3,8 @@
 // use the same kernels with the roles of input and output swapped.
 #pragma once
 
-#include "kernels/conv.h"
+#include "kernels/conv_gradients.h"
+#include "tensor/folded_norm.h"
 #include "tensor/linear.h"
 #include "tensor/window.h"
 
@@ -144,6 +145,22 @@ TK__PRIVATE void tk__count_convolution(tk_context *tk, const tk__conv *conv) {
         tk__note_slow_convolution(tk, window, conv->outputs);
 }
 
+TK__PRIVATE void tk__give_filter_gradient(tk_context *tk, const tk__node *node) {
+    const tk__conv *conv = TK__SETTINGS(tk__conv, node);
+    float *d_filters = tk__new_gradient(tk, node, TK__RIGHT);
+    if (!d_filters)
+        return;
+    const float *x = tk__saved(node, TK__LEFT);
+    if (!x)
+        x = tk__remade(tk, node->inputs[TK__LEFT]);
+    tk__count_convolution(tk, conv);
+    if (x && conv->is_transposed)
+        tk__conv_filter_gradient(tk, &conv->window, d_filters, node->grad, x, conv->outputs);
+    else if (x)
+        tk__conv_filter_gradient(tk, &conv->window, d_filters, x, node->grad, conv->outputs);
+    tk__give_gradient(tk, node, TK__RIGHT, d_filters);
+}
+
 TK__PRIVATE void tk__conv_backward(tk_context *tk, tk__node *node) {
     const tk__conv *conv = TK__SETTINGS(tk__conv, node);
     const tk__window *window = &conv->window;
@@ -151,64 +168,84 @@ TK__PRIVATE void tk__conv_backward(tk_context *tk, tk__node *node) {
     if (!tk__undo_epilogue(tk, node, conv->epilogue, shape->dims[0] * tk__span(shape, 2, 4),
                            shape->dims[1]))
         return;
-    const float *x = tk__saved(node, TK__LEFT);
+    tk__give_filter_gradient(tk, node);
     const float *filters = tk__saved(node, TK__RIGHT);
     const float *dy = node->grad;
-
-    float *d_filters = tk__new_gradient(tk, node, TK__RIGHT);
-    if (d_filters)
-        tk__count_convolution(tk, conv);
-    if (d_filters && conv->is_transposed)
-        tk__conv_filter_gradient(tk, window, d_filters, dy, x, conv->outputs);
-    else if (d_filters)
-        tk__conv_filter_gradient(tk, window, d_filters, x, dy, conv->outputs);
-    tk__give_gradient(tk, node, TK__RIGHT, d_filters);
-
-    float *dx = tk__new_gradient(tk, node, TK__LEFT);
-    tk__product_output out = tk__bare_output(dx);
-    if (dx)
-        tk__count_convolution(tk, conv);
-    if (dx && conv->is_transposed)
-        tk__conv_kernel(tk, window, &out, dy, filters, conv->outputs);
-    else if (dx)
-        tk__conv_input_gradient(tk, window, dx, filters, dy, conv->outputs);
-    tk__give_gradient(tk, node, TK__LEFT, dx);
+    // The input of a residual block has the shortcut's gradient already.
+    tk__conv_output dx = TK__ZERO;
+    dx.product.c = conv->is_transposed || tk__is_depthwise(window)
+                       ? tk__new_gradient(tk, node, TK__LEFT)
+                       : tk__gradient_to_add_to(tk, node, TK__LEFT, &dx.accumulates);
+    if (!dx.product.c)
+        return;
+    tk__count_convolution(tk, conv);
+    if (conv->is_transposed)
+        tk__conv_kernel(tk, window, &dx, dy, filters, conv->outputs);
+    else
+        tk__conv_input_gradient(tk, window, &dx, filters, dy, conv->outputs);
+    tk__finish_gradient(tk, node, TK__LEFT, dx.product.c, dx.accumulates);
 }
 
-TK__PRIVATE tk__tensor *tk__image_in_layout(tk_context *tk, tk__tensor *x, tk__layout layout) {
-    return tk__in_layout(tk, tk__reshape(tk, x, tk__as_image(x->shape)), layout);
+// A sequence or its filters as an image of one row, which is stored alike.
+TK__PRIVATE tk__tensor *tk__as_row(tk_context *tk, tk__tensor *x) {
+    return x && x->shape.rank == 3 ? tk__view(tk, x, tk__as_image(x->shape), x->layout) : x;
+}
+
+TK__PRIVATE void tk__run_convolution(tk_context *tk, const tk__conv *conv,
+                                     const tk__conv_output *out, const float *images,
+                                     const float *filters) {
+    const tk__window *window = &conv->window;
+    tk__count_convolution(tk, conv);
+    if (!conv->is_transposed) {
+        tk__conv_kernel(tk, window, out, images, filters, conv->outputs);
+        return;
+    }
+    tk__conv_output bare = tk__bare_output(out->product.c);
+    tk__conv_input_gradient(tk, window, &bare, filters, images, conv->outputs);
+    tk__finish_product(tk, &out->product, tk__input_pixels(window), window->channels);
+}
+
+// Whether to make an input again rather than keep it. Beside narrow convolutions that pass shows.
+TK__PRIVATE bool tk__is_memory_dear(const tk_context *tk) {
+    return tk->heap->limit != 0 || tk->heap->buffer.start || tk->in_use > (size_t)256 << 20;
 }
 
 TK__PRIVATE tk__tensor *tk__convolve(tk_context *tk, const tk__conv *conv, tk__tensor *x,
-                                     tk__tensor *w, tk_tensor bias) {
+                                     tk__tensor *w, tk_tensor bias, const tk__folded_norm *norm) {
     const tk__window *window = &conv->window;
     tk_shape shape =
         conv->is_transposed
             ? TK_SHAPE(window->images, window->channels, window->y.input, window->x.input)
             : TK_SHAPE(window->images, conv->outputs, window->y.output, window->x.output);
-    tk__tensor *inputs[] = {tk__image_in_layout(tk, x, TK__CHANNELS_LAST),
-                            tk__image_in_layout(tk, w, TK__FILTER),
+    tk__tensor *inputs[] = {tk__in_layout(tk, tk__as_row(tk, x), TK__CHANNELS_LAST),
+                            tk__in_layout(tk, tk__as_row(tk, w), TK__FILTER),
                             tk__optional_vector(tk, bias, shape.dims[1], "the bias")};
     tk__tensor *y = tk__new_tensor(tk, TK_DTYPE_F32, shape, TK__CHANNELS_LAST);
     tk__node *node = tk__record(tk, tk__conv_backward, y, inputs, 3, conv, sizeof *conv);
-    tk__product_output out = tk__prepare_product(tk, node, conv->epilogue, y, inputs);
-    if (tk_failed(tk))
-        return NULL;
-    const float *images = tk__values(inputs[TK__LEFT]);
-    const float *filters = tk__values(inputs[TK__RIGHT]);
-    tk__count_convolution(tk, conv);
-    if (conv->is_transposed) {
-        tk__conv_input_gradient(tk, window, out.c, filters, images, conv->outputs);
-        tk__finish_product(tk, &out, tk__input_pixels(window), window->channels);
-    } else {
-        tk__conv_kernel(tk, window, &out, images, filters, conv->outputs);
+    tk__conv_output out = {tk__prepare_product(tk, node, conv->epilogue, y, inputs), shape.dims[1],
+                           false, NULL, NULL};
+    if (node && tk__is_memory_dear(tk) && tk__can_remake(inputs[TK__LEFT])) {
+        tk__free(tk, node->saved[TK__LEFT]);
+        node->saved[TK__LEFT] = NULL;
     }
-    return y;
+    tk__channel_map map = TK__ZERO;
+    float *table = norm ? tk__fold_norm(tk, norm, shape.dims[1], &map) : NULL;
+    out.norm = norm ? &map : NULL;
+    tk__tensor *added = norm ? tk__find(tk, norm->shortcut) : NULL;
+    if (added && tk__check_form(tk, added, tk__same_shape(&added->shape, &shape), "the shortcut",
+                                tk__shape_text(&shape).text))
+        out.shortcut = tk__values(tk__channels_innermost(tk, added));
+    if (!tk_failed(tk))
+        tk__run_convolution(tk, conv, &out, tk__values(inputs[TK__LEFT]),
+                            tk__values(inputs[TK__RIGHT]));
+    tk__free(tk, table);
+    return tk_failed(tk) ? NULL : y;
 }
 
+// `norm` is optional. It needs a convolution without groups or a depthwise one, not transposed.
 TK__PRIVATE tk_tensor tk__fused_conv(tk_context *tk, tk_tensor input, tk_tensor weight,
                                      tk_tensor bias, const tk__conv_options *options,
-                                     tk__epilogue epilogue) {
+                                     tk__epilogue epilogue, const tk__folded_norm *norm) {
     static const char *const names[2][2] = {{"tk_conv1d", "tk_conv2d"},
                                             {"tk_conv_transpose1d", "tk_conv_transpose2d"}};
     tk_scope op = tk__op_begin(tk, names[options->is_transposed][options->rank == 4]);
@@ -224,7 +261,7 @@ TK__PRIVATE tk_tensor tk__fused_conv(tk_context *tk, tk_tensor input, tk_tensor 
     if (!epilogue.activates)
         TK__TRACE(tk, conv.is_transposed ? TK__OP_CONV_TRANSPOSE : TK__OP_CONV, traced, input,
                   weight, bias);
-    tk__tensor *y = tk__convolve(tk, &conv, x, w, bias);
+    tk__tensor *y = tk__convolve(tk, &conv, x, w, bias, norm);
     if (y && options->rank == 3)
         y = tk__reshape(tk, y, tk__remove_axis(y->shape, 2));
     return tk__op_end(tk, op, y);
@@ -235,7 +272,7 @@ TK_API tk_tensor tk_conv2d(tk_context *tk, tk_tensor x, tk_tensor weight, tk_ten
     TK__OPTIONS(tk_conv2d_desc, given, desc);
     tk__conv_options options =
         tk__conv2d_options(given.stride, given.padding, given.dilation, given.groups, NULL);
-    return tk__fused_conv(tk, x, weight, bias, &options, tk__no_epilogue);
+    return tk__fused_conv(tk, x, weight, bias, &options, tk__no_epilogue, NULL);
 }
 
 TK_API tk_tensor tk_conv1d(tk_context *tk, tk_tensor x, tk_tensor weight, tk_tensor bias,
@@ -243,7 +280,7 @@ TK_API tk_tensor tk_conv1d(tk_context *tk, tk_tensor x, tk_tensor weight, tk_ten
     TK__OPTIONS(tk_conv1d_desc, given, desc);
     tk__conv_options options =
         tk__conv1d_options(given.stride, given.padding, given.dilation, given.groups, NULL);
-    return tk__fused_conv(tk, x, weight, bias, &options, tk__no_epilogue);
+    return tk__fused_conv(tk, x, weight, bias, &options, tk__no_epilogue, NULL);
 }
 
 TK_API tk_tensor tk_conv_transpose2d(tk_context *tk, tk_tensor x, tk_tensor weight, tk_tensor bias,
@@ -251,7 +288,7 @@ TK_API tk_tensor tk_conv_transpose2d(tk_context *tk, tk_tensor x, tk_tensor weig
     TK__OPTIONS(tk_conv_transpose2d_desc, given, desc);
     tk__conv_options options = tk__conv2d_options(given.stride, given.padding, given.dilation,
                                                   given.groups, given.output_padding);
-    return tk__fused_conv(tk, x, weight, bias, &options, tk__no_epilogue);
+    return tk__fused_conv(tk, x, weight, bias, &options, tk__no_epilogue, NULL);
 }
 
 TK_API tk_tensor tk_conv_transpose1d(tk_context *tk, tk_tensor x, tk_tensor weight, tk_tensor bias,
@@ -259,5 +296,5 @@ TK_API tk_tensor tk_conv_transpose1d(tk_context *tk, tk_tensor x, tk_tensor weig
     TK__OPTIONS(tk_conv_transpose1d_desc, given, desc);
     tk__conv_options options = tk__conv1d_options(given.stride, given.padding, given.dilation,
                                                   given.groups, &given.output_padding);
-    return tk__fused_conv(tk, x, weight, bias, &options, tk__no_epilogue);
+    return tk__fused_conv(tk, x, weight, bias, &options, tk__no_epilogue, NULL);
 }

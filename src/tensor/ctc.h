@@ -108,7 +108,7 @@ TK_API tk_tensor tk_ctc(tk_context *tk, tk_tensor log_probs, tk_tensor targets,
                         const tk_ctc_desc *desc) {
     TK__OPTIONS(tk_ctc_desc, options, desc);
     tk_scope op = tk__op_begin(tk, __func__);
-    tk__tensor *x = tk__float_argument(tk, log_probs, "log_probs");
+    tk__tensor *x = tk__row_major(tk, tk__float_argument(tk, log_probs, "log_probs"));
     const tk__tensor *labels = tk__typed_argument(tk, targets, TK_DTYPE_I32, "the targets tensor");
     tk__ctc_job job = TK__ZERO;
     if (!x || !labels || !tk__plan_ctc(tk, x, labels, &options, &job))

@@ -40,7 +40,7 @@ TK__PRIVATE tk_tensor tk__repack(tk_context *tk, tk_tensor x, const tk__packing 
     if (from == to)
         return x;
     tk_scope op = tk__op_begin(tk, "tk_repack");
-    tk__tensor *input = tk__float_argument(tk, x, "the input");
+    tk__tensor *input = tk__row_major(tk, tk__float_argument(tk, x, "the input"));
     if (!input)
         return TK_NO_TENSOR;
     int64_t width = input->shape.dims[2];

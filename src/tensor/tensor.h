@@ -11,7 +11,7 @@
 typedef enum tk__layout {
     TK__ROW_MAJOR,
     TK__CHANNELS_LAST, // images [N, C, H, W], stored as [N, H, W, C]
-    TK__FILTER         // filters [out, in, KH, KW], stored as [KH, KW, in, out]
+    TK__FILTER         // filters [out, in, KH, KW], stored as [KH, KW, in, out]; or with one K
 } tk__layout;
 
 // The values go when the handle is dropped. The rest stays while a node of the tape refers to it.
@@ -113,6 +113,8 @@ TK__PRIVATE tk_tensor tk__handle(const tk__tensor *x) {
 TK__PRIVATE tk_axes tk__storage_order(tk__layout layout, int rank) {
     if (layout == TK__ROW_MAJOR)
         return tk__identity_order(rank);
+    if (rank == 3)
+        return TK_AXES(2, 1, 0);
     return layout == TK__CHANNELS_LAST ? TK_AXES(0, 2, 3, 1) : TK_AXES(2, 3, 1, 0);
 }
 

@@ -103,13 +103,29 @@ static void discard(trial *t) {
     free(t->output_grad.values);
 }
 
-// Pooling with a 1 x 1 window changes nothing but the way that images are stored.
+// Pooling with a 1 x 1 window changes nothing but the way that images are stored. A sum with the
+// zeroed filters of a 1-D convolution is stored as they are.
+static tk_tensor in_other_layout(tk_context *tk, tk_tensor x) {
+    tk_shape shape = tk_shape_of(tk, x);
+    if (shape.rank == 4)
+        return tk_avg_pool2d(tk, x, &(tk_pool2d_desc){.kernel = {1}});
+    if (tk_dtype_of(tk, x) != TK_DTYPE_F32)
+        return x;
+    tk_conv1d_layer_desc smallest = {.inputs = 1, .outputs = 1, .kernel = 1};
+    tk_module *layer = tk_conv1d_layer(tk, &smallest);
+    tk_tensor zero = tk_scale(tk, tk_detach(tk, tk_weight(layer, "weight")), 0);
+    tk_release(layer);
+    return tk_add(tk, zero, x);
+}
+
 static tk_tensor run_op(tk_context *tk, const tk_tensor *inputs, void *user) {
     const trial *t = user;
     tk_tensor arguments[MOST_INPUTS];
     memcpy(arguments, inputs, sizeof arguments);
     if (t->uses_other_layout)
-        arguments[0] = tk_avg_pool2d(tk, inputs[0], &(tk_pool2d_desc){.kernel = {1}});
+        arguments[0] = in_other_layout(tk, inputs[0]);
+    for (int i = 1; t->uses_other_layout && i < t->count; i++)
+        arguments[i] = t->inputs[i].shape.rank == 3 ? in_other_layout(tk, inputs[i]) : inputs[i];
     return t->test->op->run(tk, arguments, t->test);
 }
 
@@ -196,7 +212,8 @@ void check_op_cases(const op_case *cases, int count) {
             CHECK_THAT(run_trial(contexts[i], &t) == run_trial(contexts[i + 1], &t),
                        "%s on %s: the bits depend on the threads", t.name,
                        tk_isa_name(contexts[i]));
-            t.uses_other_layout = cases[number].shapes[0].rank == 4;
+            t.uses_other_layout =
+                cases[number].shapes[0].rank == 3 || cases[number].shapes[0].rank == 4;
             if (t.uses_other_layout)
                 run_trial(contexts[i], &t);
         }

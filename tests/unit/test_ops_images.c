@@ -19,7 +19,9 @@ TEST(op_conv) {
 TEST(op_conv_by_winograd) {
     CHECK_OP_CASES({&conv_op, "nnn", {S(5, 16, 7, 6), S(80, 16, 3, 3), S(80)}, {1, 1, 1, 1}},
                    {&conv_op, "nn", {S(1, 80, 14, 19), S(16, 80, 3, 3)}, {1, 1, 0, 3}},
-                   {&conv_op, "nn", {S(49, 32, 5, 5), S(32, 32, 3, 3)}, {1, 1, 1, 1}});
+                   {&conv_op, "nn", {S(49, 32, 5, 5), S(32, 32, 3, 3)}, {1, 1, 1, 1}},
+                   // Fewer tiles than channels, and blocks of channels that are not whole.
+                   {&conv_op, "nn", {S(3, 80, 8, 8), S(48, 80, 3, 3)}, {1, 1, 1, 1}});
 }
 
 TEST(op_conv_of_random_geometry) {
@@ -58,6 +60,26 @@ TEST(op_conv_depthwise) {
         {&conv_op, "nnn", {S(1, 17, 6, 7), S(17, 1, 7, 7), S(17)}, {1, 1, 3, 3, 1, 1, 17}},
         {&conv_op, "nn", {S(3, 19, 20, 21), S(19, 1, 3, 3)}, {1, 1, 1, 1, 1, 1, 19}},
         {&conv_op, "nn", {S(0, 2, 3, 3), S(4, 1, 2, 2)}, {1, 1, 0, 0, 1, 1, 2}});
+}
+
+TEST(op_conv_depthwise_of_random_geometry) {
+    uint64_t seed = 2;
+    op_case cases[30];
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        int channels = i % 3 == 0 ? pick(&seed, 32, 37) : pick(&seed, 2, 9);
+        int height = pick(&seed, 1, 3);
+        int width = i % 2 == 0 ? 3 : pick(&seed, 1, 6);
+        int dilations[] = {pick(&seed, 1, 2), i % 4 == 0 ? 1 : pick(&seed, 1, 3)};
+        int rows = (height - 1) * dilations[0] + pick(&seed, 1, 4);
+        int columns = (width - 1) * dilations[1] + (i % 15 == 1 ? 400 : pick(&seed, 1, 12));
+        cases[i] =
+            (op_case){&conv_op,
+                      "nnn",
+                      {S(2, channels, rows, columns), S(channels, 1, height, width), S(channels)},
+                      {pick(&seed, 1, 3), i % 4 == 0 ? 1 : pick(&seed, 1, 3), pick(&seed, 0, 3),
+                       pick(&seed, 0, 3), dilations[0], dilations[1], channels}};
+    }
+    check_op_cases(cases, COUNT_OF(cases));
 }
 
 TEST(op_conv_transpose) {

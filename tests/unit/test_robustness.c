@@ -93,6 +93,22 @@ static tk_tensor run_winograd(tk_context *tk, tk_module *model, int samples) {
     return tk_forward(model, noise(tk, TK_SHAPE(samples, 32, 9, 11)));
 }
 
+// Depthwise convolutions at both strides, and one in groups, each with its norm and ReLU.
+static tk_module *make_separable(tk_context *tk) {
+    tk_module *layers[9];
+    for (int i = 0; i < 3; i++) {
+        tk_conv2d_layer_desc conv = {.inputs = 32,
+                                     .outputs = 32,
+                                     .stride = {1 + i % 2},
+                                     .padding = {1},
+                                     .groups = i < 2 ? 32 : 4};
+        layers[3 * i] = tk_conv2d_layer(tk, &conv);
+        layers[3 * i + 1] = tk_batch_norm_layer(tk, &(tk_batch_norm_layer_desc){.channels = 32});
+        layers[3 * i + 2] = tk_activation_layer(tk, TK_ACT_RELU);
+    }
+    return tk_sequential(tk, layers, COUNT_OF(layers));
+}
+
 static tk_module *make_product(tk_context *tk) {
     tk_module *model = tk_module_create(tk, NULL);
     tk_add_parameter(model, "left", tk_uniform(tk, TK_SHAPE(1, 13, 17), -1, 1));
@@ -113,6 +129,7 @@ static const subject subjects[] = {
     {"checkpointed block", make_checkpointed_block, run_block, 1, 32},
     {"resnet", make_resnet, run_resnet, 2, 64},
     {"winograd", make_winograd, run_winograd, 2, 12},
+    {"separable", make_separable, run_winograd, 1, 12},
     {"product", make_product, run_product, 2, 48},
 };
 

@@ -58,6 +58,35 @@ TK__PRIVATE tk__range tk__whole_windows(const tk__slide *slide) {
     return range;
 }
 
+// Along one axis, the inputs phase, phase + stride, ... all meet the same taps of the filter,
+// first_tap, first_tap + tap_step, ..., and from one tap to the next the output steps back.
+typedef struct tk__phase {
+    int64_t inputs;
+    int64_t taps;
+    int64_t first_tap;
+    int64_t tap_step;
+    int64_t first_output; // of the first input, at the first tap
+    int64_t output_step;
+} tk__phase;
+
+TK__PRIVATE tk__phase tk__phase_of(const tk__slide *slide, int64_t phase) {
+    tk__phase result = TK__ZERO;
+    result.inputs = tk__ceil_div(slide->input - phase, slide->stride);
+    // Downwards, so that the first tap is the last one found.
+    for (int64_t tap = slide->kernel - 1; tap >= 0; tap--) {
+        int64_t start = phase + slide->padding - tap * slide->dilation;
+        if (start % slide->stride != 0)
+            continue;
+        if (result.taps++ > 0) {
+            result.tap_step = result.first_tap - tap;
+            result.output_step = start / slide->stride - result.first_output;
+        }
+        result.first_tap = tap;
+        result.first_output = start / slide->stride;
+    }
+    return result;
+}
+
 #define TK__SMALL_WINDOW 9
 
 // The pixels of a window, listed so that a loop over them can be unrolled. The rest of the list
@@ -89,18 +118,25 @@ typedef struct tk__tap_table {
     tk__tap *taps;
 } tk__tap_table;
 
-#define TK__DEPTHWISE_ROWS 5
+// A pixel is a run of channels. `sources` lists those that a tap meets along a row.
+typedef struct tk__depthwise_tap {
+    const float *const *sources;
+    float *weights; // only read, unless they are a gradient
+} tk__depthwise_tap;
 
-// For each channel, c[r] = start[r] + the sum over k of a[r][a_depth[k]] * b[b_depth[k]]. Every
-// one of those is a pixel: a run of `channels` values.
-typedef struct tk__depthwise_strip {
-    const float *a[TK__DEPTHWISE_ROWS];
-    float *c[TK__DEPTHWISE_ROWS];
-    const float *start[TK__DEPTHWISE_ROWS]; // NULL for zeros
-    const float *b;
-    const int64_t *a_depth;
-    const int64_t *b_depth;
-    int64_t depth;
+// For each channel, target i = bias + the sum over the taps of sources[i * step] * weights.
+typedef struct tk__depthwise_row {
+    const tk__depthwise_tap *taps;
+    const tk__depthwise_tap *taps_end;
+    bool has_triples; // the step is 1, and the taps come in threes with neighbouring sources
+    bool is_gradient; // the targets are given, and the weights get their gradient added
+    int64_t step;
+    float *targets;
+    int64_t target_stride;
+    int64_t count;
     int64_t channels;
+    const float *bias; // optional
     bool relu;
-} tk__depthwise_strip;
+    const float *ahead[5]; // runs of `count` pixels that will be needed soon
+    int ahead_count;
+} tk__depthwise_row;

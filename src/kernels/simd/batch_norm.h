@@ -1,10 +1,17 @@
 // Batch norm over x [rows, channels], with a vector across the channels.
 #include "kernels/simd/alone.h"
 
+// The loops take eight rows at a time, an order that the CPU cannot foresee. So they ask for the
+// memory that lies this far ahead.
+TK__INLINE int64_t tk__isa(rows_ahead)(int64_t stride) {
+    return tk__max(8 * stride, 512);
+}
+
 // Adds up d and d^2 in sums [2, channels], where d = x - the first row. Measured from a real
 // value like this, a large mean does not swamp the variance.
 TK__KERNEL void tk__isa(channel_moments)(float *sums, const float *x, int64_t rows,
                                          int64_t channels) {
+    int64_t ahead = tk__isa(rows_ahead)(channels);
     for (int64_t first = 0; first < rows; first += 8) {
         int64_t end = tk__min(first + 8, rows);
         for (int64_t c = 0; c < channels; c += TK__LANES) {
@@ -14,6 +21,7 @@ TK__KERNEL void tk__isa(channel_moments)(float *sums, const float *x, int64_t ro
             tk__vec squares = tk__vget(sums + channels + c, left);
             for (int64_t r = first; r < end; r++) {
                 tk__vec d = tk__vsub(tk__vget(x + r * channels + c, left), origin);
+                tk__prefetch(x + r * channels + c + ahead);
                 sum = tk__vadd(sum, d);
                 squares = tk__vfma(d, d, squares);
             }
@@ -23,10 +31,11 @@ TK__KERNEL void tk__isa(channel_moments)(float *sums, const float *x, int64_t ro
     }
 }
 
-// `shortcut`, if given, is added before the ReLU.
+// `shortcut`, if given, is added before the ReLU. The rows of all three are `stride` apart.
 TK__KERNEL void tk__isa(map_channels)(const tk__channel_map *map, float *y, const float *x,
-                                      const float *shortcut, int64_t rows) {
+                                      const float *shortcut, int64_t rows, int64_t stride) {
     int64_t channels = map->channels;
+    int64_t ahead = tk__isa(rows_ahead)(stride);
     tk__vec lowest = tk__vset(map->relu ? 0.0f : -INFINITY);
     for (int64_t first = 0; first < rows; first += 8) {
         int64_t end = tk__min(first + 8, rows);
@@ -35,10 +44,14 @@ TK__KERNEL void tk__isa(map_channels)(const tk__channel_map *map, float *y, cons
             tk__vec mean = tk__vget(map->mean + c, left);
             tk__vec scale = tk__vget(map->scale + c, left);
             tk__vec bias = tk__vget(map->bias + c, left);
-            for (int64_t at = first * channels + c; at < end * channels; at += channels) {
+            for (int64_t at = first * stride + c; at < end * stride; at += stride) {
                 tk__vec value = tk__vfma(tk__vsub(tk__vget(x + at, left), mean), scale, bias);
-                if (shortcut)
+                tk__prefetch(x + at + ahead);
+                tk__prefetch(y + at + ahead);
+                if (shortcut) {
                     value = tk__vadd(value, tk__vget(shortcut + at, left));
+                    tk__prefetch(shortcut + at + ahead);
+                }
                 tk__vput(y + at, tk__vmax(lowest, value), left);
             }
         }
@@ -56,6 +69,7 @@ TK__INLINE tk__vec tk__isa(ungate)(bool relu, tk__vec grad, tk__vec centred, tk_
 TK__KERNEL void tk__isa(channel_gradient_sums)(const tk__channel_map *map, float *sums,
                                                const float *x, const float *dy, int64_t rows) {
     int64_t channels = map->channels;
+    int64_t ahead = tk__isa(rows_ahead)(channels);
     bool relu = map->relu;
     for (int64_t first = 0; first < rows; first += 8) {
         int64_t end = tk__min(first + 8, rows);
@@ -69,6 +83,8 @@ TK__KERNEL void tk__isa(channel_gradient_sums)(const tk__channel_map *map, float
             for (int64_t at = first * channels + c; at < end * channels; at += channels) {
                 tk__vec centred = tk__vsub(tk__vget(x + at, left), mean);
                 tk__vec grad = tk__isa(ungate)(relu, tk__vget(dy + at, left), centred, scale, bias);
+                tk__prefetch(x + at + ahead);
+                tk__prefetch(dy + at + ahead);
                 sum = tk__vadd(sum, grad);
                 products = tk__vfma(grad, centred, products);
             }
@@ -83,6 +99,7 @@ TK__KERNEL void tk__isa(channel_input_gradient)(const tk__channel_map *map, cons
                                                 float *dx, const float *x, const float *dy,
                                                 int64_t rows) {
     int64_t channels = map->channels;
+    int64_t ahead = tk__isa(rows_ahead)(channels);
     bool relu = map->relu;
     for (int64_t first = 0; first < rows; first += 8) {
         int64_t end = tk__min(first + 8, rows);
@@ -96,6 +113,8 @@ TK__KERNEL void tk__isa(channel_input_gradient)(const tk__channel_map *map, cons
             for (int64_t at = first * channels + c; at < end * channels; at += channels) {
                 tk__vec centred = tk__vsub(tk__vget(x + at, left), mean);
                 tk__vec grad = tk__isa(ungate)(relu, tk__vget(dy + at, left), centred, scale, bias);
+                tk__prefetch(x + at + ahead);
+                tk__prefetch(dy + at + ahead);
                 tk__vput(dx + at, tk__vfma(grad, scale, tk__vfma(centred, slope, intercept)), left);
             }
         }

@@ -61,10 +61,11 @@ TK__PRIVATE tk_tensor tk__frames_to_row(tk_context *tk, tk_tensor x) {
 TK__PRIVATE tk_tensor tk__convolve_row(tk_context *tk, tk_tensor x, tk_tensor weight,
                                        tk_tensor bias, tk__conv_options options,
                                        tk__epilogue epilogue) {
-    tk_shape shape = tk_shape_of(tk, weight);
-    weight = tk_reshape(tk, weight, TK_SHAPE(shape.dims[0], shape.dims[1], 1, shape.dims[2]));
+    tk_scope op = tk__op_begin(tk, "tk_reshape"); // but the filters keep their layout
+    TK__TRACE(tk, TK__OP_RESHAPE, tk__no_settings, weight);
+    weight = tk__op_end(tk, op, tk__as_row(tk, tk__float_argument(tk, weight, "the weight")));
     options.rank = 4;
-    return tk__fused_conv(tk, x, weight, bias, &options, epilogue);
+    return tk__fused_conv(tk, x, weight, bias, &options, epilogue, NULL);
 }
 
 TK__PRIVATE tk_tensor tk__row_conv_forward(tk_context *tk, tk_module *self, tk_tensor x,
@@ -87,8 +88,10 @@ TK__PRIVATE tk_module *tk__new_wave_layer(tk_context *tk, const tk__wav2vec2_set
     desc.no_bias = !settings->conv_bias;
     tk_module *layer = tk_sequential(tk, NULL, 0);
     tk_module *conv = tk_conv1d_layer(tk, &desc);
-    if (conv)
+    if (conv) {
         conv->forward_fused = tk__row_conv_forward;
+        conv->forward_normed = NULL;
+    }
     tk__add_part(layer, "conv", conv);
     if (settings->norms_each_conv) {
         tk_norm_layer_desc over_channels = {desc.outputs, 0, false};
@@ -159,8 +162,10 @@ TK__PRIVATE tk_module *tk__new_position_conv(tk_context *tk,
     tk_module *layer =
         tk__new_layer(tk, "PositionalConv", tk__position_conv_forward, &options, sizeof options);
     tk__attach_weight(layer, "magnitude", tk__full(tk, TK_SHAPE(1, 1, kernel), 1), true);
-    tk__attach_weight(layer, "direction", tk__full(tk, TK_SHAPE(width, width / groups, kernel), 1),
-                      true);
+    tk__tensor *direction = tk__full(tk, TK_SHAPE(width, width / groups, kernel), 1);
+    if (direction)
+        direction->layout = TK__FILTER;
+    tk__attach_weight(layer, "direction", direction, true);
     tk__attach_weight(layer, "bias", tk__full(tk, TK_SHAPE(width), 0), true);
     tk__add_part(layer, "activation", tk_activation_layer(tk, settings->conv_activation));
     return tk__finish_module(tk, layer);
