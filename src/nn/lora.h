@@ -16,6 +16,35 @@ typedef struct tk__lora {
     int first; // the member that is A; B follows
 } tk__lora;
 
+// The place of the base layer's output among the inputs of the node that adds to it.
+#define TK__LORA_BASE (TK__BIAS + 1)
+
+TK__PRIVATE void tk__add_adapter_backward(tk_context *tk, tk__node *node) {
+    tk__product_backward(tk, node);
+    tk__give_gradient(tk, node, TK__LORA_BASE, (float *)tk__share(node->grad));
+}
+
+// base [..., out] + low [..., rank] B', added into the very block of `base`, which is used up.
+TK__PRIVATE tk_tensor tk__add_adapter(tk_context *tk, tk_tensor base, tk_tensor low, tk_tensor b) {
+    tk_scope op = tk__op_begin(tk, "tk_linear");
+    tk__tensor *inputs[] = {tk__find(tk, low), tk__argument(tk, b, "the weight"), NULL,
+                            tk__find(tk, base)};
+    tk__tensor *y = tk__detached(tk, inputs[TK__LORA_BASE]);
+    if (!y)
+        return TK_NO_TENSOR;
+    const tk_shape *shape = &inputs[TK__RIGHT]->shape;
+    int64_t rows = tk__span(&y->shape, 0, y->shape.rank - 1);
+    tk__product p = {rows, shape->dims[0], shape->dims[1], false, true, tk__no_epilogue, 1};
+    tk__node *node = tk__record(tk, tk__add_adapter_backward, y, inputs, 4, &p, sizeof p);
+    tk__gemm gemm =
+        tk__matrix_product(NULL, tk__values(inputs[TK__LEFT]), false, tk__values(inputs[TK__RIGHT]),
+                           true, rows, p.columns, p.depth);
+    gemm.out = tk__prepare_product(tk, node, p.epilogue, y, inputs);
+    gemm.accumulates = true;
+    tk__counted_gemm(tk, &gemm);
+    return tk__op_end(tk, op, y);
+}
+
 TK__PRIVATE tk_tensor tk__lora_forward(tk_context *tk, tk_module *self, tk_tensor x) {
     const tk__lora *lora = (const tk__lora *)self->settings;
     tk_tensor bias = lora->first > 1 ? tk__own_weight(self, 1) : TK_NO_TENSOR;
@@ -23,8 +52,9 @@ TK__PRIVATE tk_tensor tk__lora_forward(tk_context *tk, tk_module *self, tk_tenso
     tk_tensor low = tk_linear(tk, tk__training_dropout(tk, self, x, lora->dropout),
                               tk__own_weight(self, lora->first), TK_NO_TENSOR);
     low = tk_scale(tk, low, (float)(lora->alpha / lora->rank));
-    return tk_add(tk, base,
-                  tk_linear(tk, low, tk__own_weight(self, lora->first + 1), TK_NO_TENSOR));
+    tk_tensor b = tk__own_weight(self, lora->first + 1);
+    return tk->tracer ? tk_add(tk, base, tk_linear(tk, low, b, TK_NO_TENSOR))
+                      : tk__add_adapter(tk, base, low, b);
 }
 
 // The layer's adapter, or NULL.

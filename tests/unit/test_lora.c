@@ -57,6 +57,51 @@ TEST(lora_starts_as_the_base_and_merges_into_it) {
     CHECK(same_bits(tk, adapted, logits_of(tk, clone)));
 }
 
+// y = x W' + b + 1.5 dropout(x) A' B', on two rows of `length`. Returns the output, and leaves
+// gradients in x and the model. With `by_hand`, plain ops stand in for the layer.
+static tk_tensor run_adapter(tk_context *tk, int length, bool by_hand, tk_tensor gradients[3]) {
+    tk_module *model = tk_mlp(tk, &(tk_mlp_desc){.inputs = 19, .outputs = 37});
+    tk_add_lora(model, &(tk_lora_desc){.rank = 4, .alpha = 6, .dropout = 0.2f});
+    tk_visit_weights(model, shake, NULL);
+    tk_tensor x = tk_require_grad(tk, tk_normal(tk, TK_SHAPE(2, length, 19), 0, 1));
+    tk_tensor a = tk_weight(model, "0.lora_A");
+    tk_tensor b = tk_weight(model, "0.lora_B");
+    tk_tensor y = by_hand
+                      ? tk_linear(tk, x, tk_weight(model, "0.weight"), tk_weight(model, "0.bias"))
+                      : tk_forward(tk_child(model, "0"), x);
+    if (by_hand) {
+        tk_tensor low = tk_linear(tk, tk_dropout(tk, x, 0.2f), a, TK_NO_TENSOR);
+        y = tk_add(tk, y, tk_scale(tk, tk_linear(tk, low, b, TK_NO_TENSOR), 1.5f));
+    }
+    tk_backward(tk, tk_mean(tk, tk_mul(tk, y, y), NULL));
+    tk_tensor inputs[] = {x, a, b};
+    for (int i = 0; i < 3; i++)
+        gradients[i] = tk_grad(tk, inputs[i]);
+    CHECK(!tk_exists(tk, tk_grad(tk, tk_weight(model, "0.weight"))));
+    return y;
+}
+
+TEST(lora_adds_to_the_base_as_plain_ops_do) {
+    tk_isa isas[4];
+    for (int i = 2 * available_isas(isas); i-- > 0;) {
+        tk_context *own[2];
+        tk_tensor results[2][4];
+        for (int by_hand = 0; by_hand < 2; by_hand++) {
+            own[by_hand] = tk_create(&(tk_context_desc){.threads = 2, .max_isa = isas[i / 2]});
+            results[by_hand][3] =
+                run_adapter(own[by_hand], i % 2 ? 1 : 29, by_hand, results[by_hand]);
+        }
+        for (int k = 0; k < 4; k++) {
+            tk_tensor expected = tk_from_floats(own[0], tk_floats(own[1], results[1][k]),
+                                                tk_shape_of(own[1], results[1][k]));
+            CHECK(distance(own[0], results[0][k], expected) <
+                  1e-5 * distance(own[0], expected, tk_scale(own[0], expected, 0)));
+        }
+        tk_destroy(own[0]);
+        tk_destroy(own[1]);
+    }
+}
+
 TEST(lora_gradients_are_the_same_with_activation_checkpointing) {
     tk_module *models[2] = {small_gpt2(tk)};
     tk_add_lora(models[0], NULL);
