@@ -6,8 +6,8 @@
 // gradients of the weight and the bias need the finished softmax, and so tiles of whole rows.
 #pragma once
 
-#include "kernels/gemm.h"
 #include "kernels/strided.h"
+#include "kernels/thin_product.h"
 
 #define TK__NARROW_TILE_CLASSES 1920 // a power of two would put all rows in one set of the cache
 #define TK__NARROW_TILE_ROWS 1536
@@ -51,6 +51,17 @@ typedef struct tk__token_entropy {
     int64_t first_class;
     int64_t tile_classes;
 } tk__token_entropy;
+
+// Logits, by the kernel that a linear layer would choose.
+TK__PRIVATE void tk__logits_kernel(tk_context *tk, const tk__thin_product *job) {
+    tk__gemm gemm =
+        tk__matrix_product(NULL, job->x, false, job->w, true, job->rows, job->columns, job->depth);
+    gemm.out = job->out;
+    if (tk__is_thin(job))
+        tk__thin_product_kernel(tk, job);
+    else
+        tk__counted_gemm(tk, &gemm);
+}
 
 // Each wide tile costs a few passes over the weight, so it may be as large as that.
 TK__PRIVATE int64_t tk__most_wide_rows(int64_t width) {
@@ -148,10 +159,11 @@ TK__PRIVATE void tk__add_tile_to_bias(tk_context *tk, const tk__token_entropy *j
 TK__PRIVATE void tk__run_entropy_tile(tk_context *tk, const tk__token_entropy *job) {
     const float *states = job->states + job->first_row * job->width;
     const float *weight = job->weight + job->first_class * job->width;
-    tk__gemm gemm = tk__matrix_product(job->tile, states, false, weight, true, job->tile_rows,
-                                       job->tile_classes, job->width);
-    gemm.out.bias = job->bias ? job->bias + job->first_class : NULL;
-    tk__counted_gemm(tk, &gemm);
+    tk__product_output out = {job->tile, job->bias ? job->bias + job->first_class : NULL, NULL,
+                              TK_ACT_RELU};
+    tk__thin_product logits = {tk,        states, weight, out, job->tile_rows, job->tile_classes,
+                               job->width};
+    tk__logits_kernel(tk, &logits);
     if (tk_failed(tk) ||
         (job->spread && !tk__reserve_scratch(tk, (uint64_t)job->classes * sizeof(float))))
         return;
@@ -159,8 +171,9 @@ TK__PRIVATE void tk__run_entropy_tile(tk_context *tk, const tk__token_entropy *j
     if (job->d_bias)
         tk__add_tile_to_bias(tk, job);
     if (job->d_states) {
-        gemm = tk__matrix_product(job->d_states + job->first_row * job->width, job->tile, false,
-                                  weight, false, job->tile_rows, job->width, job->tile_classes);
+        tk__gemm gemm =
+            tk__matrix_product(job->d_states + job->first_row * job->width, job->tile, false,
+                               weight, false, job->tile_rows, job->width, job->tile_classes);
         gemm.accumulates = true;
         tk__counted_gemm(tk, &gemm);
     }

@@ -58,12 +58,12 @@ TK__PRIVATE void tk__multiply_out(tk_context *tk, tk__deferred_logits *self) {
     tk__start_stopwatch(tk, &stopwatch);
     tk__forget_pass(tk, &self->pass);
     float *values = tk__new_floats(tk, p->rows * p->columns);
-    tk__gemm gemm =
-        tk__matrix_product(values, self->operands[TK__LEFT], false, self->operands[TK__RIGHT], true,
-                           p->rows, p->columns, p->depth);
-    gemm.out.bias = self->operands[TK__BIAS];
+    tk__product_output out = {values, self->operands[TK__BIAS], NULL, TK_ACT_RELU};
+    tk__thin_product product = {
+        tk,      self->operands[TK__LEFT], self->operands[TK__RIGHT], out, p->rows, p->columns,
+        p->depth};
     if (values)
-        tk__counted_gemm(tk, &gemm);
+        tk__logits_kernel(tk, &product);
     tk__stop_stopwatch(tk, &stopwatch, "tk_linear", false);
     if (tk->op_watcher)
         tk->op_watcher->forward_name = reader;

@@ -106,6 +106,18 @@ TEST(deferred_logits_add_up_a_weights_gradient_over_several_tiles) {
     compare_with_plain(tk, small_gpt(tk), &batch, NULL, 1);
 }
 
+// A wide model's few rows take another kernel than the GEMM.
+TEST(deferred_logits_of_a_wide_model_have_a_linear_layers_bits) {
+    tk_module *model = tk_gpt(tk, &(tk_gpt_desc){CLASSES, 5, 1, 160, .heads = 1});
+    tk_batch batch = token_batch(tk, 8, 5);
+    tk_set_observed(tk_child(model, "norm"), true);
+    tk_tensor logits = logits_for(tk, model, &batch, false);
+    tk_tensor plain = tk_linear(tk, tk_observed_output(tk_child(model, "norm")),
+                                tk_weight(model, "token.weight"), TK_NO_TENSOR);
+    CHECK(is_close(tk, entropy_of(tk, logits, &batch, NULL), entropy_of(tk, plain, &batch, NULL)));
+    CHECK(same_bits(tk, logits, plain));
+}
+
 static void shake_bias(tk_context *tk, const char *name, tk_tensor weight, bool is_parameter,
                        void *user) {
     (void)is_parameter;

@@ -102,6 +102,27 @@ TEST(lora_adds_to_the_base_as_plain_ops_do) {
     }
 }
 
+// The input of a wide layer comes from an activation, and is made again unless it is a plain copy.
+TEST(lora_keeps_nothing_of_an_input_that_it_can_make_again) {
+    tk_module *model = tk_mlp(tk, &(tk_mlp_desc){.inputs = 768, .outputs = 9});
+    tk_add_lora(model, &(tk_lora_desc){.rank = 2});
+    tk_visit_weights(model, shake, NULL);
+    tk_tensor x = tk_require_grad(tk, tk_normal(tk, TK_SHAPE(16, 768), 0, 1));
+    tk_tensor gradients[2];
+    for (int copies = 0; copies < 2; copies++) {
+        tk_module *twin = tk_clone(model);
+        tk_tensor activated = tk_gelu(tk, x);
+        tk_tensor input = copies ? tk_scale(tk, activated, 1) : activated;
+        tk_tensor y = tk_forward(tk_child(twin, "0"), input);
+        size_t before = tk_memory(tk).in_use;
+        tk_drop(tk, input);
+        CHECK((before - tk_memory(tk).in_use >= sizeof(float) * 16 * 768) == !copies);
+        tk_backward(tk, tk_sum(tk, y, NULL));
+        gradients[copies] = tk_grad(tk, tk_weight(twin, "0.lora_A"));
+    }
+    CHECK(same_bits(tk, gradients[0], gradients[1]));
+}
+
 TEST(lora_gradients_are_the_same_with_activation_checkpointing) {
     tk_module *models[2] = {small_gpt2(tk)};
     tk_add_lora(models[0], NULL);
