@@ -30,12 +30,40 @@ TK__PRIVATE void tk__apply_rule(const tk_context *tk, const tk__update *update, 
     }
 }
 
+TK__PRIVATE bool tk__chunk_moves(const tk__update *update, int64_t at) {
+    bool *has_moved = &update->has_moved[at / TK__RESTING_CHUNK];
+    const char *bytes = (const char *)(update->gradient + at);
+    size_t size = (size_t)tk__min(TK__RESTING_CHUNK, update->count - at) * sizeof(float);
+    if (!*has_moved && (update->decay != 0 || bytes[0] || memcmp(bytes, bytes + 1, size - 1) != 0))
+        *has_moved = true;
+    return *has_moved;
+}
+
+// Most rows of a large embedding have never had a gradient, and Adam only shrinks those. A chunk
+// belongs to the task that has its first element.
+TK__PRIVATE void tk__apply_rule_to_chunks(const tk_context *tk, const tk__update *update,
+                                          int64_t begin, int64_t end) {
+    tk__update shrinking = *update;
+    shrinking.rule = TK__RULE_CLIP;
+    shrinking.limit = INFINITY;
+    for (int64_t at = tk__round_up(begin, TK__RESTING_CHUNK), next; at < end; at = next) {
+        bool moves = tk__chunk_moves(update, at);
+        next = at + TK__RESTING_CHUNK;
+        while (next < end && tk__chunk_moves(update, next) == moves)
+            next += TK__RESTING_CHUNK;
+        if (moves || update->shrink != 1)
+            tk__apply_rule(tk, moves ? update : &shrinking, at, tk__min(next, update->count));
+    }
+}
+
 // `begin` and `end` count through all the parameters' elements, one parameter after another.
 TK__TASK(tk__update_task, tk__update_job) {
     for (const tk__update *update = job->updates; end > 0; update++) {
         int64_t first = tk__max(begin, 0);
         int64_t stop = tk__min(end, update->count);
-        if (first < stop)
+        if (first < stop && update->has_moved)
+            tk__apply_rule_to_chunks(job->tk, update, first, stop);
+        else if (first < stop)
             tk__apply_rule(job->tk, update, first, stop);
         begin -= update->count;
         end -= update->count;
@@ -48,6 +76,23 @@ TK__PRIVATE void tk__update_kernel(tk_context *tk, const tk__update *updates, in
         elements += updates[i].count;
     tk__update_job job = {tk, updates};
     tk__parallel(tk, elements, TK__GRAIN, tk__update_task, &job);
+}
+
+typedef struct tk__zero_job {
+    float *values;
+} tk__zero_job;
+
+TK__TASK(tk__zero_task, tk__zero_job) {
+    memset(job->values + begin, 0, (size_t)(end - begin) * sizeof(float));
+}
+
+// `values` may be NULL. In new memory most of the time goes to page faults, which threads can
+// share.
+TK__PRIVATE float *tk__zero_kernel(tk_context *tk, float *values, int64_t count) {
+    tk__zero_job job = {values};
+    if (values)
+        tk__parallel(tk, count, TK__HUGE_PAGE / sizeof(float), tk__zero_task, &job);
+    return values;
 }
 
 #define TK__NORM_CHUNK 4096

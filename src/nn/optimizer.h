@@ -6,6 +6,7 @@
 #include "nn/weights.h"
 
 #define TK__MOMENTS 3
+#define TK__SMALLEST_RESTING 65536 // elements in a parameter for which `has_moved` is kept
 
 // A parameter and its state, which has the parameter's layout and is made at its first step.
 typedef struct tk__optimized {
@@ -13,6 +14,7 @@ typedef struct tk__optimized {
     double lr_scale;
     double weight_decay;
     float *moments[TK__MOMENTS]; // the first, the second, and the mean gradient
+    bool *has_moved;             // see tk__update; NULL if that is not known
     int64_t steps;
     bool lacks_factor; // its gradient is yet to be multiplied by the optimizer's
 } tk__optimized;
@@ -46,6 +48,7 @@ TK__PRIVATE void tk__destroy_optimizer(void *object) {
     for (int i = 0; i < optimizer->count; i++) {
         for (int moment = 0; moment < TK__MOMENTS; moment++)
             tk__free(tk, optimizer->parameters[i].moments[moment]);
+        tk__free(tk, optimizer->parameters[i].has_moved);
         tk__disown(tk, optimizer->parameters[i].weight);
     }
     tk__free(tk, optimizer->parameters);
@@ -191,14 +194,17 @@ TK__PRIVATE bool tk__prepare_update(tk_context *tk, const tk__optimizer_settings
                                     tk__optimized *parameter) {
     bool is_needed[TK__MOMENTS] = {settings->rule == TK__RULE_ADAM || settings->beta1 > 0,
                                    settings->rule != TK__RULE_SGD, settings->centered};
+    int64_t count = tk__numel(parameter->weight);
+    bool starts = !parameter->moments[0] && !parameter->moments[1] && !parameter->has_moved;
+    if (starts && settings->rule == TK__RULE_ADAM && count >= TK__SMALLEST_RESTING)
+        parameter->has_moved = TK__NEW(tk, bool, tk__ceil_div(count, TK__RESTING_CHUNK));
     for (int i = 0; i < TK__MOMENTS; i++) {
         if (!is_needed[i])
             continue;
         // A checkpoint that is being written in the background shares the old block.
-        int64_t count = tk__numel(parameter->weight);
         float *moment = parameter->moments[i]
                             ? (float *)tk__unshared(tk, parameter->moments[i], count)
-                            : tk__new_zeros(tk, count);
+                            : tk__zero_kernel(tk, tk__new_floats(tk, count), count);
         if (moment)
             parameter->moments[i] = moment;
     }
@@ -223,6 +229,7 @@ TK__PRIVATE tk__update tk__next_update(const tk_optimizer *optimizer, tk__optimi
     update.first_moment = parameter->moments[0];
     update.second_moment = parameter->moments[1];
     update.mean_gradient = parameter->moments[2];
+    update.has_moved = parameter->has_moved;
     update.count = tk__numel(parameter->weight);
     update.scale = parameter->lacks_factor ? optimizer->factor : 1;
     update.rate = (float)(lr * root_correction / first_correction);

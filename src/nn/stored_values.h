@@ -4,6 +4,7 @@
 
 #include "base/ranks/reading.h"
 #include "formats/safetensors.h"
+#include "kernels/update.h"
 #include "tensor/rearrange.h"
 
 // Fills a zeroed input and file. Free both afterwards, also after a failure. A pipe is read whole,
@@ -67,6 +68,8 @@ TK__PRIVATE tk__tensor *tk__decode_stored(tk_context *tk, const tk__safetensors 
         return NULL;
     tk_dtype dtype = tk__dtypes[stored->dtype].is_float ? TK_DTYPE_F32 : TK_DTYPE_I32;
     tk__tensor *x = tk__new_tensor(tk, dtype, stored->shape, TK__ROW_MAJOR);
+    if (x && tk->threads > 1) // one thread reads, but all can fetch the pages
+        tk__zero_kernel(tk, tk__values(x), tk__numel(x));
     if (x && stored->dtype == TK_DTYPE_F32)
         tk__read_stored(tk, file, stored, x->data);
     else if (x)

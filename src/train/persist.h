@@ -26,6 +26,8 @@ TK__PRIVATE void tk__persist_parameter(tk_archive *archive, const tk__weight_lis
     if (tk__archive_array(archive, "steps", TK_DTYPE_I64, &parameter->steps, 1)) {
         for (int i = 0; i < TK__MOMENTS; i++)
             tk__archive_block(archive, moments[i], parameter->weight, &parameter->moments[i]);
+        if (archive->file)
+            tk__plan_change(archive, &parameter->has_moved, NULL, 0);
     }
     archive->prefix = outer;
 }

@@ -1,5 +1,6 @@
 // What saves sweeps over the weights, and copies of them: clipping that is left to the step,
-// gradients that go with their batch, and files that are read a tensor at a time.
+// rows that Adam passes over, gradients that go with their batch, and files that are read a tensor
+// at a time.
 #define _XOPEN_SOURCE 700
 #include "files.h"
 #include "tiny_run.h"
@@ -78,6 +79,94 @@ TEST(monitors_see_clipped_gradients_which_then_go_with_their_batch) {
     CHECK_NEAR(tk_latest(trainer, "train/grad_norm"), 3, 1e-6);
     CHECK_NEAR(tk_latest(trainer, "l2_norm/grad/global"), 0.5, 1e-6);
     CHECK(!tk_exists(tk, tk_grad(tk, tk_weight(desc.model, "weight"))));
+}
+
+enum {
+    ROWS = 700,
+    WIDTH = 101,
+    STEPS = 4
+};
+
+// Row 699 ends in a short chunk. Row 0 has a gradient only once, and must go on moving.
+static const int32_t looked_up[STEPS][2] = {{0, 350}, {350, 5}, {699, 351}, {5, 20}};
+
+static tk_module *stepped_table(tk_context *tk, bool decouples, double decay) {
+    tk_module *model = tk_module_create(tk, NULL);
+    tk_tensor table = tk_add_parameter(model, "w", tk_full(tk, TK_SHAPE(ROWS, WIDTH), 1));
+    tk_adam_desc desc = {.lr = 0.1, .weight_decay = decay};
+    tk_optimizer *optimizer = decouples ? tk_adamw(tk, &desc) : tk_adam(tk, &desc);
+    tk_optimize(optimizer, model, NULL);
+    for (int step = 0; step < STEPS; step++) {
+        tk_tensor ids = tk_from_ints(tk, looked_up[step], TK_SHAPE(2));
+        tk_zero_grad(optimizer);
+        tk_backward(tk, tk_sum(tk, tk_embedding(tk, ids, table, NULL), NULL));
+        tk_step(optimizer);
+    }
+    return model;
+}
+
+static double expected_in_row(int row, bool decouples, double decay) {
+    double weight = 1;
+    double first = 0;
+    double second = 0;
+    for (int step = 0; step < STEPS; step++) {
+        double gradient = looked_up[step][0] == row || looked_up[step][1] == row;
+        gradient += decouples ? 0 : decay * weight;
+        weight *= decouples ? 1 - 0.1 * decay : 1;
+        first = 0.9 * first + 0.1 * gradient;
+        second = 0.999 * second + 0.001 * gradient * gradient;
+        weight -= 0.1 * first / (1 - pow(0.9, step + 1)) /
+                  (sqrt(second / (1 - pow(0.999, step + 1))) + 1e-8);
+    }
+    return weight;
+}
+
+TEST(adam_treats_rows_without_gradients_like_all_others) {
+    tk_isa isas[4];
+    for (int i = available_isas(isas); i-- > 0;) {
+        for (int way = 0; way < 3; way++) {
+            tk_context *own = tk_create(&(tk_context_desc){.threads = 3, .max_isa = isas[i]});
+            bool decouples = way < 2;
+            double decay = way > 0 ? 0.5 : 0;
+            const float *values =
+                tk_floats(own, tk_weight(stepped_table(own, decouples, decay), "w"));
+            int wrong = !values;
+            for (int row = 0; values && row < ROWS; row++) {
+                double expected = expected_in_row(row, decouples, decay);
+                for (int column = 0; column < WIDTH; column++)
+                    wrong += !(fabs(values[row * WIDTH + column] - expected) < 1e-5);
+            }
+            CHECK_THAT(wrong == 0, "way %d has %d wrong values", way, wrong);
+            tk_destroy(own);
+        }
+    }
+}
+
+static tk_trainer *table_trainer(tk_context *tk, const int32_t ids[2]) {
+    static const float targets[2][WIDTH];
+    tk_array_dataset_desc data = {
+        2, {{.data = ids, .dtype = TK_DTYPE_I32}, {.data = targets, .shape = TK_SHAPE(WIDTH)}}};
+    tk_trainer_desc desc = {
+        .model = tk_embedding_layer(tk, &(tk_embedding_layer_desc){.count = ROWS, .width = WIDTH}),
+        .train = {tk_array_dataset(tk, &data), 1},
+        .optimizer = tk_adam(tk, NULL),
+        .duration = "1ba"};
+    tk_trainer *trainer = tk_trainer_create(tk, &desc);
+    tk_fit(trainer);
+    return trainer;
+}
+
+TEST(a_checkpoint_brings_moments_to_rows_that_had_none) {
+    static const int32_t ids[2][2] = {{0, 300}, {600, 300}};
+    tk_trainer *trainers[] = {table_trainer(tk, ids[0]), table_trainer(tk, ids[1])};
+    carry_over(trainers[0], trainers[1]);
+    tk_tensor tables[2];
+    for (int i = 0; i < 2; i++) {
+        tk_set_duration(trainers[i], "2ba");
+        tk_fit(trainers[i]);
+        tables[i] = tk_weight(tk_trainer_state(trainers[i])->model, "weight");
+    }
+    CHECK(same_bits(tk, tables[0], tables[1]));
 }
 
 #define MODEL_BYTES (3 * 256 * 256 * 4)

@@ -5,6 +5,7 @@
 #include "base/platform.h"
 
 #define TK__GRANULE 65536
+#define TK__HUGE_PAGE (2 << 20)
 
 #if defined(TK__POSIX) && defined(__linux__) && (defined(__x86_64__) || defined(__aarch64__))
 

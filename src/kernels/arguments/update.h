@@ -12,6 +12,8 @@ typedef enum tk__update_rule {
     TK__RULE_CLIP   // multiplies `weights` by `shrink`, and clamps them to `limit`
 } tk__update_rule;
 
+#define TK__RESTING_CHUNK 512
+
 // One parameter's part in an optimizer step.
 typedef struct tk__update {
     tk__update_rule rule;
@@ -20,6 +22,7 @@ typedef struct tk__update {
     float *first_moment; // or the velocity, which is NULL without momentum
     float *second_moment;
     float *mean_gradient; // for centered RMSprop
+    bool *has_moved; // optional: for each TK__RESTING_CHUNK, whether its moments have left zero
     int64_t count;
     float scale; // multiplies an optimizer's gradient
     float rate;
