@@ -82,7 +82,8 @@ TK__PRIVATE void tk__add_hole(tk__buffer *buffer, tk__contents end, tk__hole **l
     *link = hole;
 }
 
-TK__PRIVATE char *tk__take_from_hole(tk__buffer *buffer, tk__contents end, size_t size) {
+// The link that leads to it, or NULL if none is large enough.
+TK__PRIVATE tk__hole **tk__tightest_hole(tk__buffer *buffer, tk__contents end, size_t size) {
     tk__hole **best = NULL;
     for (tk__hole **link = &buffer->ends[end].holes; *link; link = &(*link)->next) {
         if ((*link)->size >= size && (!best || (*link)->size < (*best)->size))
@@ -90,6 +91,11 @@ TK__PRIVATE char *tk__take_from_hole(tk__buffer *buffer, tk__contents end, size_
         if ((*link)->size == size)
             break;
     }
+    return best;
+}
+
+TK__PRIVATE char *tk__take_from_hole(tk__buffer *buffer, tk__contents end, size_t size) {
+    tk__hole **best = tk__tightest_hole(buffer, end, size);
     if (!best)
         return NULL;
     tk__hole hole = **best;

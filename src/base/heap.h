@@ -117,7 +117,7 @@ TK__PRIVATE void tk__collect_returned_blocks(tk__heap *heap) {
 }
 
 // Each is larger than all before it, so there are few; but a system may refuse that many addresses.
-TK__PRIVATE void tk__add_region(tk__heap *heap, size_t request) {
+TK__PRIVATE tk__region *tk__add_region(tk__heap *heap, size_t request) {
     size_t least = (size_t)tk__round_up((int64_t)request, TK__SMALLEST_REGION);
     size_t size = least;
     tk__region **link = &heap->regions;
@@ -130,6 +130,7 @@ TK__PRIVATE void tk__add_region(tk__heap *heap, size_t request) {
         *link = memory ? tk__region_within(memory, size) : NULL;
     }
     tk__drop_guard(&heap->lock);
+    return *link;
 }
 
 // Counts the granules that a block is the first to reach, unless the limit forbids it.
@@ -151,15 +152,13 @@ TK__PRIVATE bool tk__hold_granules(tk__heap *heap, tk__region *region, const cha
 // `capacity` is whole lines. Returns NULL if the allocator or the limit refuses.
 TK__PRIVATE tk__block *tk__carve_block(tk__heap *heap, size_t capacity) {
     size_t size = capacity + TK__CACHE_LINE;
-    tk__region *region;
     tk__collect_returned_blocks(heap);
-    char *memory = tk__take_from_regions(heap->regions, size, &region);
-    if (!memory && (heap->limit == 0 || size <= heap->limit)) {
-        tk__add_region(heap, size);
-        memory = tk__take_from_regions(heap->regions, size, &region);
-    }
-    if (!memory)
+    tk__region *region = tk__choose_region(heap->regions, size);
+    if (!region && (heap->limit == 0 || size <= heap->limit))
+        region = tk__add_region(heap, size);
+    if (!region)
         return NULL;
+    char *memory = (char *)tk__buffer_take(&region->space, size, TK__RECORDS);
     if (!tk__hold_granules(heap, region, memory, size)) {
         tk__buffer_give_back(&region->space, memory, size);
         return NULL;

@@ -29,15 +29,21 @@ TK__PRIVATE tk__region *tk__region_within(void *allocation, size_t size) {
     return region;
 }
 
-// Takes `size` bytes, which are whole lines, from the oldest region that has room, which it puts in
-// `owner`. Returns NULL if none has.
-TK__PRIVATE char *tk__take_from_regions(tk__region *regions, size_t size, tk__region **owner) {
-    for (*owner = regions; *owner; *owner = (*owner)->next) {
-        char *memory = (char *)tk__buffer_take(&(*owner)->space, size, TK__RECORDS);
-        if (memory)
-            return memory;
+// The region with the tightest hole for `size` bytes, or else the oldest with room behind its
+// blocks, or NULL.
+TK__PRIVATE tk__region *tk__choose_region(tk__region *regions, size_t size) {
+    tk__region *chosen = NULL;
+    size_t tightest = SIZE_MAX;
+    for (tk__region *region = regions; region; region = region->next) {
+        tk__hole **hole = tk__tightest_hole(&region->space, TK__RECORDS, size);
+        if (hole && (*hole)->size < tightest) {
+            tightest = (*hole)->size;
+            chosen = region;
+        } else if (!chosen && region->space.ends[TK__RECORDS].reach + size <= region->space.size) {
+            chosen = region;
+        }
     }
-    return NULL;
+    return chosen;
 }
 
 // Returns the bytes in the granules from `first` up to `end` whose flag is not `is_held`. With
