@@ -1,5 +1,5 @@
 // The input gradient of batch norm, ReLU and max pooling in one. An image gets the pooled
-// gradients and then the norm's own part while it is still in the cache.
+// gradients and the norm's own part in one pass, or in two if the windows leave gaps.
 #pragma once
 
 #include "kernels/batch_norm.h"
@@ -38,12 +38,18 @@ TK__PRIVATE void tk__norm_pool_gradient_kernel(tk_context *tk, const tk__window 
         for (int64_t c = 0; c < channels; c++)
             ones[c] = 1;
         tk__channel_gradient_kernel(tk, map, constants, d_maxima, maxima, dy, rows);
-        tk__norm_pool_job job = {{tk, window, dx, d_maxima, NULL, winners},
+        tk__norm_pool_job job = {{tk, window, dx, d_maxima, NULL, winners, TK__ZERO},
                                  {channels, map->mean, ones, constants, false},
                                  line,
                                  x};
-        tk__parallel(tk, window->images, tk__grain(tk__image_size(window)), tk__norm_pool_task,
-                     &job);
+        tk__gradient_line own_part = {x, map->mean, line};
+        int64_t grain = tk__grain(tk__image_size(window));
+        if (tk__has_gaps(window)) {
+            tk__parallel(tk, window->images, grain, tk__norm_pool_task, &job);
+        } else {
+            job.unpooling.norm = own_part;
+            tk__parallel(tk, window->images, grain, tk__unpooling_task, &job.unpooling);
+        }
     }
     tk__free(tk, d_maxima);
     tk__free(tk, constants);

@@ -10,6 +10,7 @@ typedef struct tk__pooling_job {
     const float *source;
     float *winners;            // written by max pooling that will have a backward pass
     const float *past_winners; // read by that pass
+    tk__gradient_line norm;    // optional: what that pass adds to; the windows must leave no gaps
 } tk__pooling_job;
 
 TK__PRIVATE int64_t tk__image_size(const tk__window *window) {
@@ -29,7 +30,7 @@ TK__TASK(tk__pooling_task, tk__pooling_job) {
 
 TK__PRIVATE void tk__pooling_kernel(tk_context *tk, const tk__window *window, float *y,
                                     float *winners, const float *x) {
-    tk__pooling_job job = {tk, window, y, x, winners, NULL};
+    tk__pooling_job job = {tk, window, y, x, winners, NULL, TK__ZERO};
     int64_t row_work = window->x.input * window->channels * window->y.kernel;
     tk__parallel(tk, window->images * window->y.output, tk__grain(row_work), tk__pooling_task,
                  &job);
@@ -41,25 +42,30 @@ TK__PRIVATE bool tk__windows_cover(const tk__slide *slide) {
            tk__inputs_of(slide, slide->output - 1).end == slide->input;
 }
 
+TK__PRIVATE bool tk__has_gaps(const tk__window *window) {
+    return !tk__windows_cover(&window->y) || !tk__windows_cover(&window->x);
+}
+
 // Windows may overlap, so a task takes whole images. The first window to reach a pixel writes it,
 // so an image is zeroed only if the windows leave gaps.
 TK__TASK(tk__unpooling_task, tk__pooling_job) {
     const tk__window *window = job->window;
-    bool has_gaps = !tk__windows_cover(&window->y) || !tk__windows_cover(&window->x);
     for (int64_t image = begin; image < end; image++) {
         float *dx = job->target + image * tk__image_size(window);
-        if (has_gaps)
+        tk__gradient_line norm = job->norm;
+        norm.x = norm.x ? norm.x + image * tk__image_size(window) : NULL;
+        if (tk__has_gaps(window))
             memset(dx, 0, (size_t)tk__image_size(window) * sizeof(float));
         for (int64_t out_y = 0; out_y < window->y.output; out_y++) {
             int64_t at = (image * window->y.output + out_y) * window->x.output * window->channels;
             const float *winners = job->past_winners + at;
-            tk__simd(job->tk, unpool_row)(window, dx, job->source + at, winners, out_y);
+            tk__simd(job->tk, unpool_row)(window, dx, job->source + at, winners, out_y, norm);
         }
     }
 }
 
 TK__PRIVATE void tk__unpooling_kernel(tk_context *tk, const tk__window *window, float *dx,
                                       const float *winners, const float *dy) {
-    tk__pooling_job job = {tk, window, dx, dy, NULL, winners};
+    tk__pooling_job job = {tk, window, dx, dy, NULL, winners, TK__ZERO};
     tk__parallel(tk, window->images, tk__grain(tk__image_size(window)), tk__unpooling_task, &job);
 }

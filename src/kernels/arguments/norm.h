@@ -12,6 +12,14 @@ typedef struct tk__channel_map {
     const float *bias;
     bool relu;
 } tk__channel_map;
+
+// The part of a batch norm's dx that every input has: line[0] + line[1] * (x - mean).
+typedef struct tk__gradient_line {
+    const float *x;
+    const float *mean;
+    const float *line; // [2, channels]
+} tk__gradient_line;
+
 // Layer norm, or RMS norm if it does not centre.
 typedef struct tk__row_norm {
     int64_t width;

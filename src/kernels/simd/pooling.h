@@ -37,6 +37,7 @@ TK__INLINE bool tk__isa(max_of_lists)(const tk__window *window, const tk__small_
                                       const float *row) {
     int64_t channels = window->channels;
     int64_t step = window->x.stride * channels;
+    int64_t ahead = window->y.stride * window->x.input * channels; // the next row's windows
     int64_t start = tk__window_start(&window->x, run.begin) * channels;
     tk__vec zero = tk__vset(0.0f);
     tk__vec total = zero;
@@ -47,6 +48,7 @@ TK__INLINE bool tk__isa(max_of_lists)(const tk__window *window, const tk__small_
             const float *corner = row + start + c;
             tk__vec best = tk__vload(corner);
             tk__vec sum = best;
+            tk__prefetch(corner + ahead);
             tk__vec winner = zero;
             TK__UNROLL
             for (int i = 1; i < count; i++) {
@@ -54,6 +56,7 @@ TK__INLINE bool tk__isa(max_of_lists)(const tk__window *window, const tk__small_
                 winner = tk__vif_greater(value, best, tk__vset((float)i), winner);
                 best = tk__vmax(value, best);
                 sum = tk__vadd(sum, value);
+                tk__prefetch(corner + ahead + list->offsets[i]);
             }
             total = tk__vadd(total, sum);
             tk__vstore(out + at + c, best);
@@ -91,46 +94,47 @@ TK__KERNEL void tk__isa(max_pool_row)(const tk__window *window, float *out, floa
     }
 }
 
-// Writes or adds to one pixel the gradients of the channels that it won, as number `place`.
-TK__INLINE void tk__isa(unpool_pixel)(float *pixel, bool adds, const float *grads,
-                                      const float *winners, tk__vec place, int64_t channels) {
-    tk__vec zero = tk__vset(0.0f);
-    int64_t c = 0;
-    for (; c + TK__LANES <= channels; c += TK__LANES) {
-        tk__vec part = tk__vif_equal(tk__vload(winners + c), place, tk__vload(grads + c), zero);
-        tk__vstore(pixel + c, adds ? tk__vadd(tk__vload(pixel + c), part) : part);
-    }
-    int64_t left = channels - c;
-    if (left == 0)
-        return;
-    tk__vec part =
-        tk__vif_equal(tk__vget(winners + c, left), place, tk__vget(grads + c, left), zero);
-    tk__vput(pixel + c, adds ? tk__vadd(tk__vget(pixel + c, left), part) : part, left);
-}
-
 // Hands each output's gradient to its winner. Call it for the rows in order: it adds to the
-// pixels that earlier windows have reached, and writes the others.
+// pixels that earlier windows have reached, and writes the others. Those start from `norm`, whose
+// x is this image, or from zero if that is NULL.
 TK__KERNEL void tk__isa(unpool_row)(const tk__window *window, float *d_image, const float *d_out,
-                                    const float *winners, int64_t out_y) {
+                                    const float *winners, int64_t out_y, tk__gradient_line norm) {
     int64_t channels = window->channels;
     int64_t row_stride = window->x.input * channels;
+    int64_t ahead = window->y.stride * row_stride;
     tk__slide slide = window->x;
     tk__range ys = tk__inputs_of(&window->y, out_y);
     int64_t reached_y = out_y > 0 ? tk__inputs_of(&window->y, out_y - 1).end : 0;
     int64_t reached_x = 0;
+    tk__vec zero = tk__vset(0.0f);
     for (int64_t out_x = 0; out_x < slide.output; out_x++) {
         tk__range xs = tk__inputs_of(&slide, out_x);
-        tk__vec place = tk__vset(0.0f);
-        for (int64_t y = ys.begin; y < ys.end; y++) {
-            for (int64_t x = xs.begin; x < xs.end; x++) {
-                float *pixel = d_image + y * row_stride + x * channels;
-                bool adds = y < reached_y || x < reached_x;
-                tk__isa(unpool_pixel)(pixel, adds, d_out, winners, place, channels);
-                place = tk__vadd(place, tk__vset(1.0f));
+        for (int64_t c = 0; c < channels; c += TK__LANES) {
+            int64_t left = channels - c;
+            tk__vec grad = tk__vget(d_out + out_x * channels + c, left);
+            tk__vec winner = tk__vget(winners + out_x * channels + c, left);
+            tk__vec mean = norm.x ? tk__vget(norm.mean + c, left) : zero;
+            tk__vec intercept = norm.x ? tk__vget(norm.line + c, left) : zero;
+            tk__vec slope = norm.x ? tk__vget(norm.line + channels + c, left) : zero;
+            tk__vec place = zero;
+            for (int64_t y = ys.begin; y < ys.end; y++) {
+                int64_t at = y * row_stride + xs.begin * channels + c;
+                int64_t fresh = y < reached_y ? xs.end : reached_x;
+                for (int64_t x = xs.begin; x < xs.end; x++, at += channels) {
+                    tk__vec sum = tk__vif_equal(winner, place, grad, zero);
+                    if (x < fresh) {
+                        sum = tk__vadd(sum, tk__vget(d_image + at, left));
+                    } else if (norm.x) {
+                        tk__vec centred = tk__vsub(tk__vget(norm.x + at, left), mean);
+                        sum = tk__vadd(sum, tk__vfma(centred, slope, intercept));
+                        tk__prefetch(norm.x + at + ahead);
+                    }
+                    tk__vput(d_image + at, sum, left);
+                    tk__prefetch(d_image + at + ahead);
+                    place = tk__vadd(place, tk__vset(1.0f));
+                }
             }
         }
         reached_x = xs.end;
-        d_out += channels;
-        winners += channels;
     }
 }
