@@ -137,3 +137,34 @@ TEST(op_group_norm) {
                    {&group_norm_op, "nnn", {S(2, 4, 2, 3, 2), S(4), S(4)}, {1}},
                    {&group_norm_op, "nnn", {S(3, 21, 17, 19), S(21), S(21)}, {7}});
 }
+
+// The output and both gradients of a 3 x 3 convolution with 80 outputs, end to end.
+static float *convolve_on_threads(int threads, tk_shape input, size_t *size) {
+    tk_context *tk = tk_create(&(tk_context_desc){.threads = threads});
+    tk_tensor x = tk_require_grad(tk, tk_normal(tk, input, 0, 1));
+    tk_tensor w = tk_require_grad(tk, tk_normal(tk, S(80, input.dims[1], 3, 3), 0, 1));
+    tk_tensor y = tk_conv2d(tk, x, w, TK_NO_TENSOR, &(tk_conv2d_desc){.padding = {1}});
+    tk_backward(tk, tk_sum(tk, tk_mul(tk, y, y), NULL));
+    tk_tensor parts[] = {y, tk_grad(tk, x), tk_grad(tk, w)};
+    for (int i = 0; i < COUNT_OF(parts); i++)
+        parts[i] = tk_reshape(tk, parts[i], S(-1));
+    tk_tensor all = tk_concat(tk, parts, COUNT_OF(parts), 0);
+    *size = (size_t)tk_numel(tk, all) * sizeof(float);
+    float *values = malloc(*size + 1);
+    if (CHECK_THAT(!tk_failed(tk), "%s", tk_error(tk)))
+        memcpy(values, tk_floats(tk, all), *size);
+    tk_destroy(tk);
+    return values;
+}
+
+TEST(winograd_gives_the_same_bits_when_many_threads_cut_it_finely) {
+    const tk_shape inputs[] = {S(3, 48, 8, 8), S(6, 16, 15, 14)};
+    for (int i = 0; i < COUNT_OF(inputs); i++) {
+        size_t size = 0;
+        float *expected = convolve_on_threads(1, inputs[i], &size);
+        float *values = convolve_on_threads(12, inputs[i], &size);
+        CHECK(size > 0 && memcmp(values, expected, size) == 0);
+        free(values);
+        free(expected);
+    }
+}

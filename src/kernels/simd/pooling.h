@@ -96,7 +96,7 @@ TK__KERNEL void tk__isa(max_pool_row)(const tk__window *window, float *out, floa
 
 // Hands each output's gradient to its winner. Call it for the rows in order: it adds to the
 // pixels that earlier windows have reached, and writes the others. Those start from `norm`, whose
-// x is this image, or from zero if that is NULL.
+// x is this image; if that x is NULL, from zero.
 TK__KERNEL void tk__isa(unpool_row)(const tk__window *window, float *d_image, const float *d_out,
                                     const float *winners, int64_t out_y, tk__gradient_line norm) {
     int64_t channels = window->channels;
