@@ -118,6 +118,33 @@ TEST(search_follows_its_rules) {
     }
 }
 
+TEST(search_finds_the_likely_tokens_anywhere_in_a_large_vocabulary) {
+    enum {
+        COUNT = 391
+    };
+    static const int likely[][2] = {{0, 390}, {128, 127}, {383, 384}, {390, 255}};
+    for (int i = 0; i < 4; i++) {
+        float logits[COUNT];
+        for (int token = 0; token < COUNT; token++)
+            logits[token] = token == likely[i][0] ? 6.1f : token == likely[i][1] ? 6 : 0;
+        tk_tensor row = tk_from_floats(tk, logits, TK_SHAPE(1, COUNT));
+        tk_module *model = chain_of(tk, tk_add(tk, tk_full(tk, TK_SHAPE(COUNT, COUNT), 0), row));
+        CHECK_VALUES(tk, WRITE(2, .num_beams = 2), 0, likely[i][0], likely[i][0]);
+        // The two have 0.36 and 0.33 of the probability.
+        tk_tensor draws[] = {WRITE(40, .top_k = 2, .window = 1),
+                             WRITE(40, .top_p = 0.6, .window = 1)};
+        for (int way = 0; way < 2; way++) {
+            const int32_t *tokens = tk_ints(tk, draws[way]);
+            int counts[2] = {0};
+            for (int t = 0; tokens && t < 40; t++) {
+                counts[0] += tokens[t] == likely[i][0];
+                counts[1] += tokens[t] == likely[i][1];
+            }
+            CHECK(counts[0] > 0 && counts[1] > 0 && counts[0] + counts[1] == 40);
+        }
+    }
+}
+
 // Spells "é€!" and then starts a character that it never ends.
 static tk_module *speller(tk_context *tk) {
     static const unsigned char text[] = ">\xc3\xa9\xe2\x82\xac!\xf0";

@@ -87,14 +87,6 @@ TK__KERNEL float tk__isa(dot)(const float *a, const float *b, int64_t count) {
     return tk__vsum(sum);
 }
 
-TK__KERNEL void tk__isa(add_scaled)(float *sum, const float *x, float factor, int64_t count) {
-    for (int64_t i = 0; i < count; i += TK__LANES) {
-        tk__vec term = tk__vget(x + i, count - i);
-        tk__vput(sum + i, tk__vfma(term, tk__vset(factor), tk__vget(sum + i, count - i)),
-                 count - i);
-    }
-}
-
 // Turns the pairs (i, i + half) of one head. `turns` is [2, half]: the cosines, then the sines.
 TK__KERNEL void tk__isa(rotate)(float *y, const float *x, const float *turns, int64_t half,
                                 float direction) {

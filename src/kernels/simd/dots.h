@@ -1,4 +1,4 @@
-// Dot products between a few rows and many: the inner loop of kernels/thin_product.h.
+// Dot products between a few rows and many: the inner loops of thin products and cached attention.
 #include "kernels/simd/alone.h"
 
 // Adds `left` more of the depth, a vector at most, from `k` on.
@@ -49,4 +49,17 @@ TK__KERNEL void tk__isa(dot_strip)(float *out, const float *x, const float *cons
         tk__isa(dot_tile)(out + r * TK__TILE_ROWS, x + r * depth, w, depth, TK__TILE_VECTORS);
     for (; r < rows; r++)
         tk__isa(dot_tile)(out + r * TK__TILE_ROWS, x + r * depth, w, depth, 1);
+}
+
+// sum [count] += each of TK__TILE_ROWS `rows`, from `offset` on, times its factor.
+TK__KERNEL void tk__isa(add_strip)(float *sum, const float *const *rows, int64_t offset,
+                                   const float *factors, int64_t count) {
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        tk__vec total = tk__vget(sum + i, count - i);
+        TK__UNROLL
+        for (int j = 0; j < TK__TILE_ROWS; j++)
+            total =
+                tk__vfma(tk__vget(rows[j] + offset + i, count - i), tk__vset(factors[j]), total);
+        tk__vput(sum + i, total, count - i);
+    }
 }

@@ -5,6 +5,9 @@
 #include "kernels/softmax.h"
 #include "models/generation/drafts.h"
 
+// Few of a vocabulary's scores matter, so they are looked at in spans, by their largest first.
+#define TK__SCORE_SPAN 128
+
 TK__PRIVATE bool tk__is_end_token(const tk_generate_desc *options, int32_t token) {
     for (int i = 0; i < TK_MAX_END_TOKENS; i++) {
         if (token == tk__optional_or(options->end_tokens[i], -1))
@@ -126,40 +129,70 @@ TK__PRIVATE void tk__sort_shortlist(tk__shortlist *list) {
         list->bar = list->items[list->count - 1].score;
 }
 
-TK__PRIVATE void tk__offer_tokens(tk__shortlist *list, int64_t row, const float *scores,
-                                  int64_t count, float offset) {
-    for (int32_t token = 0; list->items && token < count; token++) {
-        tk__candidate candidate = {scores[token] + offset, (int32_t)row, token};
-        if (candidate.score <= list->bar)
+TK__PRIVATE void tk__offer_tokens(const tk_context *tk, tk__shortlist *list, int64_t row,
+                                  const float *scores, int64_t count, float offset) {
+    for (int64_t first = 0; list->items && first < count; first += TK__SCORE_SPAN) {
+        int64_t end = tk__min(first + TK__SCORE_SPAN, count);
+        if (tk__simd(tk, largest)(scores + first, end - first) + offset <= list->bar)
             continue;
-        list->items[list->count++] = candidate;
-        if (list->count == 2 * list->wanted)
-            tk__sort_shortlist(list);
+        for (int64_t token = first; token < end; token++) {
+            tk__candidate candidate = {scores[token] + offset, (int32_t)row, (int32_t)token};
+            if (candidate.score <= list->bar)
+                continue;
+            list->items[list->count++] = candidate;
+            if (list->count == 2 * list->wanted)
+                tk__sort_shortlist(list);
+        }
+    }
+}
+
+// The float whose bits these are.
+TK__PRIVATE float tk__weight_of(uint32_t bits) {
+    float weight;
+    memcpy(&weight, &bits, sizeof weight);
+    return weight;
+}
+
+// Adds up the weights whose bits start with `prefix`, by their next ten, which end at `shift`.
+TK__PRIVATE void tk__sum_by_digit(const tk_context *tk, double *sums, const float *weights,
+                                  int64_t count, uint32_t prefix, int shift, bool by_number) {
+    float least = tk__weight_of(prefix << (shift + 10));
+    for (int64_t first = 0; first < count; first += TK__SCORE_SPAN) {
+        int64_t end = tk__min(first + TK__SCORE_SPAN, count);
+        float largest = tk__simd(tk, largest)(weights + first, end - first);
+        for (int64_t i = first; largest > 0 && largest >= least && i < end; i++) {
+            uint32_t bits;
+            memcpy(&bits, &weights[i], sizeof bits);
+            if (bits >> (shift + 10) == prefix)
+                sums[bits >> shift & 1023] += by_number ? 1 : (double)weights[i];
+        }
     }
 }
 
 // Keeps the fewest of the largest weights that add up to `wanted`, or with `by_number` that many,
 // and any that tie with the last. Weights from 0 to 1 are in the order of their low 30 bits, so the
 // cutoff is found ten bits at a time, without sorting.
-TK__PRIVATE void tk__keep_likeliest(float *weights, int64_t count, double wanted, bool by_number) {
+TK__PRIVATE void tk__keep_likeliest(const tk_context *tk, float *weights, int64_t count,
+                                    double wanted, bool by_number) {
     uint32_t cutoff = 0;
     for (int shift = 20; shift >= 0; shift -= 10) {
         double sums[1024] = {0};
-        for (int64_t i = 0; i < count; i++) {
-            uint32_t bits;
-            memcpy(&bits, &weights[i], sizeof bits);
-            if (bits >> (shift + 10) == cutoff)
-                sums[bits >> shift & 1023] += by_number ? 1 : (double)weights[i];
-        }
+        tk__sum_by_digit(tk, sums, weights, count, cutoff, shift, by_number);
         uint32_t digit = 1023;
         for (; digit > 0 && sums[digit] < wanted; digit--)
             wanted -= sums[digit];
         cutoff = cutoff << 10 | digit;
     }
-    float least;
-    memcpy(&least, &cutoff, sizeof least);
-    for (int64_t i = 0; i < count; i++)
-        weights[i] = weights[i] < least ? 0 : weights[i];
+    float least = tk__weight_of(cutoff);
+    for (int64_t first = 0; first < count; first += TK__SCORE_SPAN) {
+        int64_t end = tk__min(first + TK__SCORE_SPAN, count);
+        if (tk__simd(tk, largest)(weights + first, end - first) < least) {
+            memset(weights + first, 0, (size_t)(end - first) * sizeof(float));
+            continue;
+        }
+        for (int64_t i = first; i < end; i++)
+            weights[i] = weights[i] < least ? 0 : weights[i];
+    }
 }
 
 // The token at `position`, from 0 up to 1, in the tempered softmax of `scores`, which it spoils.
@@ -170,9 +203,9 @@ TK__PRIVATE int32_t tk__draw_token(tk_context *tk, const tk_generate_desc *optio
     tk__simd(tk, arithmetic)(TK__MUL, scores, scores, 1, &sharpness, 0, count);
     tk__simd(tk, shifted_exp)(scores, scores, count, 0, 1);
     if (options->top_k > 0)
-        tk__keep_likeliest(scores, count, options->top_k, true);
+        tk__keep_likeliest(tk, scores, count, options->top_k, true);
     if (options->top_p < 1)
-        tk__keep_likeliest(scores, count, options->top_p * (double)tk__simd(tk, sum)(scores, count),
-                           false);
+        tk__keep_likeliest(tk, scores, count,
+                           options->top_p * (double)tk__simd(tk, sum)(scores, count), false);
     return tk__weighted_choice(scores, count, position);
 }

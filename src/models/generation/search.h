@@ -120,7 +120,8 @@ TK__PRIVATE void tk__extend_beams(tk_context *tk, tk__generation *run, const tk_
     for (int64_t row = first; row < end; row++) {
         tk__score_tokens(tk, run, logits, row, scores);
         if (!tk_failed(tk))
-            tk__offer_tokens(&best, row, scores, logits->shape.dims[2], run->rows.items[row].score);
+            tk__offer_tokens(tk, &best, row, scores, logits->shape.dims[2],
+                             run->rows.items[row].score);
     }
     tk__sort_shortlist(&best);
     for (int64_t i = 0; i < tk__min(best.count, options->num_beams); i++) {
