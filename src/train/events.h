@@ -172,6 +172,7 @@ TK_API tk_callback *tk_callback_create(tk_context *tk, const tk_callback_desc *d
     if (!callback)
         return NULL;
     callback->desc = *desc;
+    callback->may_read_outputs = true;
     callback->is_muted = turn == TK__TURN_LOGGER && tk->is_silent;
     return callback;
 }

@@ -161,11 +161,11 @@ TK__PRIVATE void tk__update_weights(tk_trainer *trainer) {
 }
 
 // Deferred outputs hold on to a weight, which the optimizer would then have to copy. From here on
-// only the program's own callbacks might read them.
+// only the program's own callbacks and hooks might read them.
 TK__PRIVATE void tk__drop_deferred_outputs(tk_trainer *trainer) {
     tk_state *state = &trainer->state;
     TK__FOR_CALLBACKS (callback, trainer) {
-        if (callback->desc.user != callback)
+        if (callback->may_read_outputs)
             return;
     }
     for (int i = 0; i < state->outputs.count; i++) {

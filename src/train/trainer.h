@@ -28,8 +28,9 @@ struct tk_callback {
     // In the child of a fork, lets go of what is the parent's without writing anything; optional.
     void (*after_fork)(tk_context *tk, void *user);
     tk_trainer *trainer;
-    bool writes_files; // and so stays with the process in which it got INIT
-    bool is_muted;     // it leaves its work to its twin on rank 0 or in the parent
+    bool writes_files;     // and so stays with the process in which it got INIT
+    bool is_muted;         // it leaves its work to its twin on rank 0 or in the parent
+    bool may_read_outputs; // after the backward pass
     bool is_initialized;
     bool is_closed;
     bool awaits_post_close;

@@ -304,17 +304,16 @@ typedef struct outcome {
     size_t peak;
 } outcome;
 
-// Two steps of 40 texts over all ranks. A callback reads the outputs at `event`, if that is given.
-static outcome train(tk_context *tk, int ranks, int microbatch, tk_event *event) {
-    int32_t ids[MOST_TOKENS];
-    int32_t labels[MOST_TOKENS];
+// Two steps of 40 texts over all ranks. It fills and borrows the arrays.
+static tk_trainer *token_trainer(tk_context *tk, int32_t *ids, int32_t *labels, int ranks,
+                                 int microbatch) {
     fill_tokens(ids, labels, 40, 7);
     tk_dataset *data = tk_array_dataset(
         tk,
         &(tk_array_dataset_desc){40,
                                  {{.data = ids, .dtype = TK_DTYPE_I32, .shape = TK_SHAPE(5)},
                                   {.data = labels, .dtype = TK_DTYPE_I32, .shape = TK_SHAPE(5)}}});
-    tk_trainer *trainer = tk_trainer_create(
+    return tk_trainer_create(
         tk, &(tk_trainer_desc){.model = small_gpt(tk),
                                .train = {.dataset = data, .batch_size = 40 / ranks},
                                .eval = {.dataset = data, .batch_size = 40},
@@ -323,6 +322,13 @@ static outcome train(tk_context *tk, int ranks, int microbatch, tk_event *event)
                                .metrics = {tk_accuracy(tk), tk_perplexity(tk)},
                                .train_metrics = true,
                                .microbatch_size = microbatch});
+}
+
+// A callback reads the outputs at `event`, if that is given.
+static outcome train(tk_context *tk, int ranks, int microbatch, tk_event *event) {
+    int32_t ids[MOST_TOKENS];
+    int32_t labels[MOST_TOKENS];
+    tk_trainer *trainer = token_trainer(tk, ids, labels, ranks, microbatch);
     if (event)
         tk_add_callback(trainer,
                         tk_callback_create(tk, &(tk_callback_desc){read_outputs, .user = event}));
@@ -360,6 +366,24 @@ TEST(deferred_logits_train_alike_in_less_memory) {
     CHECK(tiled.peak < plain.peak / 4);
     compare_outcomes(train_alone(15, &(tk_event){TK_EVENT_BATCH_END}), &plain);
     run_ranks(2, train_on_ranks, &plain);
+}
+
+static void read_in_hook(tk_state *state, void *reads) {
+    *(int *)reads += tk_floats(state->tk, tk_get(state->tk, &state->outputs, "output")) != NULL;
+}
+
+TEST(deferred_logits_stay_for_hooks) {
+    static const tk_event events[] = {TK_EVENT_AFTER_TRAIN_BATCH, TK_EVENT_BATCH_END};
+    int32_t ids[MOST_TOKENS];
+    int32_t labels[MOST_TOKENS];
+    for (int i = 0; i < COUNT_OF(events); i++) {
+        int reads = 0;
+        tk_trainer *trainer = token_trainer(tk, ids, labels, 1, 0);
+        tk_add_hook(trainer, &(tk_hook_desc){events[i], read_in_hook, .user = &reads});
+        tk_advance(trainer);
+        CHECK_THAT(reads == 1, "at %s: %s", tk_event_name(events[i]), tk_error(tk));
+        tk_release(trainer);
+    }
 }
 
 TEST(deferred_logits_survive_any_memory_limit) {
