@@ -111,6 +111,10 @@ TK__PRIVATE void *tk__construct(tk__builder *builder, const tk__setting *setting
     bool was_in_users_type = builder->is_in_users_type;
     reader->owner = type->text;
     builder->is_in_users_type = !item->is_built_in;
+    // A user's constructor may read the weights of its parts too.
+    bool sets_weights = tk->allowance && tk->allowance->leaves_weights_unset && !item->is_built_in;
+    if (sets_weights)
+        tk->allowance->leaves_weights_unset = false;
     const char *name = NULL;
     tk__form forms[3] = {{entry.fields, desc}, extra, {tk__type_field, (void *)&name}};
     void *object = NULL;
@@ -121,6 +125,8 @@ TK__PRIVATE void *tk__construct(tk__builder *builder, const tk__setting *setting
             tk_fail(tk, "its constructor returned NULL");
         tk__check_built(reader, setting);
     }
+    if (sets_weights)
+        tk->allowance->leaves_weights_unset = true;
     reader->owner = outer_owner;
     builder->is_in_users_type = was_in_users_type;
     tk__free(tk, desc);

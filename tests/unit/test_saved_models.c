@@ -230,6 +230,37 @@ TEST(saved_types_of_users_load_through_their_registry) {
     CHECK(same_bits(tk, tk_forward(loaded, x), tk_forward(model, x)));
 }
 
+// Keeps copies of its part's first weight, and of that of a layer which it makes and lets go.
+static void *make_scaled_and_read(tk_context *tk, const void *desc, void *copies) {
+    tk_module *passing = linear(tk, 2, 2);
+    ((tk_tensor *)copies)[0] =
+        tk_keep(tk, tk_weight(((const scaled_desc *)desc)->inner, "0.weight"));
+    ((tk_tensor *)copies)[1] = tk_keep(tk, tk_weight(passing, "weight"));
+    tk_release(passing);
+    return make_scaled(tk, desc, NULL);
+}
+
+TEST(saved_types_of_users_are_built_from_layers_that_have_values) {
+    tk_save_model(make_scaled(tk, &(scaled_desc){1, SEQUENCE(linear(tk, 2, 2))}, NULL), FOLDER);
+    tk_tensor copies[2] = {0};
+    tk_context *loader = tk_create(&(tk_context_desc){.threads = 1});
+    tk_context *maker = tk_create(&(tk_context_desc){.threads = 1});
+    tk_registry *registry = tk_registry_create(loader);
+    tk_register(registry,
+                &(tk_registration){"layer", "Scaled", .desc_size = sizeof(scaled_desc),
+                                   .fields = scaled_fields, .create = make_scaled_and_read,
+                                   .user = copies},
+                NULL);
+    CHECK(tk_load_model(loader, FOLDER, &(tk_load_model_desc){registry}));
+    for (int i = 0; i < 2; i++) {
+        const float *values = tk_floats(loader, copies[i]);
+        const float *expected = tk_floats(maker, tk_weight(linear(maker, 2, 2), "weight"));
+        CHECK(values && expected && values[0] == expected[0] && values[3] == expected[3]);
+    }
+    tk_destroy(loader);
+    tk_destroy(maker);
+}
+
 // Never change this fixture: every release must open it.
 TEST(saved_model_of_format_1_still_opens) {
     static const char header[] =
