@@ -36,7 +36,7 @@ TK__PRIVATE void tk__free_archive(tk_archive *archive) {
     tk_context *tk = archive->tk;
     for (int64_t i = 0; i < archive->count; i++) {
         tk__free(tk, archive->entries[i].name);
-        tk__free(tk, archive->blocks[i]);
+        tk__discard(tk, archive->blocks[i]); // a callback's state may have a new size each time
     }
     for (int64_t i = 0; i < archive->change_count; i++)
         tk__free(tk, archive->changes[i].source);

@@ -246,7 +246,6 @@ TEST(a_long_run_has_flat_memory_and_descriptors) {
     for (int part = 6; part <= 10; part++)
         rises += pool[part].in_use > pool[part - 1].in_use;
     CHECK(rises < 5);
-    // The report's size swings as its curves are thinned, and each size leaves a block in the pool.
     CHECK_THAT(pool[10].in_use <= pool[5].in_use + 32768 &&
                    pool[10].reserved <= pool[5].reserved * 5 / 4,
                "in use: %zu, then %zu; reserved: %zu, then %zu", pool[5].in_use, pool[10].in_use,

@@ -5,6 +5,8 @@
 #include "recordings.h"
 #include "tiny_run.h"
 
+#include <time.h>
+
 #define CAP ((size_t)1000000000)
 
 // A context without a memory limit, whose allocator notes any request that would pass the cap.
@@ -12,7 +14,7 @@ typedef struct capped {
     tk_context *tk;
     size_t live;
     bool has_passed_cap;
-    double start;
+    clock_t start; // in CPU time, which a busy machine does not stretch
 } capped;
 
 static void *allocate_under_cap(size_t size, void *user) {
@@ -29,7 +31,7 @@ static void release_under_cap(void *memory, size_t size, void *user) {
 }
 
 static tk_context *start_capped(capped *heap) {
-    *heap = (capped){.start = tk_seconds()};
+    *heap = (capped){.start = clock()};
     heap->tk =
         tk_create(&(tk_context_desc){.threads = 1,
                                      .allocator = {allocate_under_cap, release_under_cap, heap},
@@ -42,7 +44,7 @@ static bool end_capped(capped *heap, const char *what, const char *words) {
     const char *error = tk_error(heap->tk);
     bool has_failed = tk_failed(heap->tk);
     CHECK_THAT(!heap->has_passed_cap, "%s: passes 1 GB: %s", what, error);
-    CHECK_THAT(tk_seconds() - heap->start < 5, "%s: takes over 5 s", what);
+    CHECK_THAT(clock() - heap->start < 5 * CLOCKS_PER_SEC, "%s: takes over 5 s", what);
     CHECK_THAT(!words || strstr(error, words), "%s: \"%s\" lacks \"%s\"", what, error, words);
     tk_destroy(heap->tk);
     CHECK_THAT(heap->live == 0, "%s: leaks", what);

@@ -36,10 +36,11 @@ macros() {
 }
 
 # Those of a function's own static variables have a dot in them, or in C++ the function's name.
+# C++'s own templates, such as sqrt for an int, are not ours.
 symbols() {
     for file in program system; do
         nm --defined-only --demangle "$work/$file.o" | cut -d ' ' -f 3- | sed 's/(.*//' |
-            grep -v '\.' >"$work/$file.names"
+            grep -Ev '\.|^(std|__gnu_cxx)::' >"$work/$file.names"
     done
     finds "planted_global planted_table planted_function"
 }
