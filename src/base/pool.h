@@ -12,6 +12,7 @@
 #define TK__TASKS_PER_THREAD 8
 #define TK__SPIN_SECONDS 200e-6
 #define TK__JOBS_PER_FORK_CHECK 256
+#define TK__JOB_STEP (2u * TK__MAX_THREADS)
 
 // About how many cheap elements are worth handing to another thread.
 #define TK__GRAIN 8192
@@ -33,30 +34,31 @@ typedef struct tk__pool {
     const void *job;
     int64_t count;
     int64_t items_per_task;
-    unsigned open_job; // atomic: the job's number, or zero
+    int shares;        // one for each of the first threads
+    unsigned open_job; // atomic: zero, or the job's number times TK__JOB_STEP, plus its shares
     unsigned last_job;
     int stopping; // atomic
-    char own_cache_line[TK__CACHE_LINE];
-    int inside;        // atomic: the workers that may be reading the job
-    int sleepers;      // atomic
-    int caller_sleeps; // atomic
-
-    tk__monitor monitor;
     int threads;
     int started; // threads, with the caller's
     int process; // in which they run
     bool spins;
     tk__worker *workers; // the first stands for the caller
+
+    char own_cache_line[TK__CACHE_LINE]; // since the workers write to the rest
+    int inside;                          // atomic: the workers that may be reading the job
+    int sleepers;                        // atomic: those that nobody has woken yet
+    int caller_sleeps;                   // atomic
+    tk__monitor monitor;
 } tk__pool;
 
 TK__PRIVATE void tk__pool_run_tasks(tk__pool *pool, int thread) {
 #ifdef TK__THREADS
-    int shares = pool->threads;
+    int turns = pool->shares;
 #else
-    int shares = 1; // without atomics, the host's threads must keep apart
+    int turns = thread < pool->shares; // without atomics, the host's threads must keep apart
 #endif
-    for (int turn = 0; turn < shares; turn++) {
-        tk__worker *share = &pool->workers[(thread + turn) % pool->threads];
+    for (int turn = 0; turn < turns; turn++) {
+        tk__worker *share = &pool->workers[(thread + turn) % pool->shares];
         while (tk__atomic_load(&share->next_task) < share->end_task) {
             int task = tk__atomic_add(&share->next_task, 1) - 1;
             if (task >= share->end_task)
@@ -91,35 +93,49 @@ TK__PRIVATE void tk__pool_await(tk__pool *pool, unsigned done) {
             continue;
         tk__lock(&pool->monitor);
         tk__atomic_add(&pool->sleepers, 1);
-        if (!tk__pool_has_news(pool, done))
+        if (tk__pool_has_news(pool, done))
+            tk__atomic_add(&pool->sleepers, -1);
+        else
             tk__wait(&pool->monitor);
-        tk__atomic_add(&pool->sleepers, -1);
         tk__unlock(&pool->monitor);
         start = tk_seconds();
     }
 }
 
+// The sleepers pass through the lock one by one. They count as awake at once, or the next jobs
+// would queue up behind them to wake them again.
 TK__PRIVATE void tk__pool_wake(tk__pool *pool) {
     tk__lock(&pool->monitor);
+    tk__atomic_store(&pool->sleepers, 0);
     tk__notify_all(&pool->monitor);
     tk__unlock(&pool->monitor);
 }
 
+// Returns the job that it found open, or zero.
+TK__PRIVATE unsigned tk__pool_help(tk__pool *pool, int thread) {
+    // Step inside first and look second: the caller closes first and looks second.
+    tk__atomic_add(&pool->inside, 1);
+    unsigned job = tk__atomic_load(&pool->open_job);
+    if (job != 0)
+        tk__pool_run_tasks(pool, thread);
+    if (tk__atomic_add(&pool->inside, -1) == 0 && tk__atomic_load(&pool->caller_sleeps))
+        tk__pool_wake(pool);
+    return job;
+}
+
+// One without a share stays outside, so that a job of a few tasks does not wait for all threads.
 TK__PRIVATE void *tk__worker_main(void *argument) {
     tk__worker *self = (tk__worker *)argument;
     tk__pool *pool = self->pool;
+    int thread = (int)(self - pool->workers);
     unsigned done = 0;
     tk__swap_float_mode(TK__KERNEL_FLOAT_MODE);
     while (!tk__atomic_load(&pool->stopping)) {
-        // Step inside first and look second: the caller closes first and looks second.
-        tk__atomic_add(&pool->inside, 1);
         unsigned job = tk__atomic_load(&pool->open_job);
-        if (job != 0) {
-            tk__pool_run_tasks(pool, (int)(self - pool->workers));
+        if (thread < (int)(job % TK__JOB_STEP))
+            job = tk__pool_help(pool, thread);
+        if (job != 0)
             done = job;
-        }
-        if (tk__atomic_add(&pool->inside, -1) == 0 && tk__atomic_load(&pool->caller_sleeps))
-            tk__pool_wake(pool);
         tk__pool_await(pool, done);
     }
     return NULL;
@@ -199,9 +215,10 @@ TK__PRIVATE void tk__pool_deal(tk__pool *pool, int64_t count, int64_t tasks) {
     if (pool->items_per_task > 256)
         pool->items_per_task = tk__round_up(pool->items_per_task, 16);
     tasks = tk__ceil_div(count, pool->items_per_task);
-    for (int thread = 0; thread < pool->threads; thread++) {
-        pool->workers[thread].next_task = (int)tk__ceil_div(tasks * thread, pool->threads);
-        pool->workers[thread].end_task = (int)tk__ceil_div(tasks * (thread + 1), pool->threads);
+    pool->shares = (int)tk__min(tasks, pool->threads);
+    for (int thread = 0; thread < pool->shares; thread++) {
+        pool->workers[thread].next_task = (int)tk__ceil_div(tasks * thread, pool->shares);
+        pool->workers[thread].end_task = (int)tk__ceil_div(tasks * (thread + 1), pool->shares);
     }
 }
 
@@ -216,8 +233,8 @@ TK__PRIVATE void tk__pool_sleep_until_empty(tk__pool *pool) {
 
 // It looks for a fork only where it makes a system call anyway, and once in many jobs.
 TK__PRIVATE void tk__pool_run(tk__pool *pool) {
-    pool->last_job = pool->last_job % UINT_MAX + 1;
-    tk__atomic_store(&pool->open_job, pool->last_job);
+    pool->last_job = (pool->last_job + 1) % (UINT_MAX / TK__JOB_STEP);
+    tk__atomic_store(&pool->open_job, pool->last_job * TK__JOB_STEP + (unsigned)pool->shares);
     bool has_sleepers = tk__atomic_load(&pool->sleepers) > 0;
     if (has_sleepers || pool->last_job % TK__JOBS_PER_FORK_CHECK == 0)
         tk__pool_restart_after_fork(pool);
