@@ -14,12 +14,13 @@ typedef struct tk__norm_pool_job {
 
 TK__TASK(tk__norm_pool_task, tk__norm_pool_job) {
     const tk__window *window = job->unpooling.window;
-    for (int64_t image = begin; image < end; image++) {
-        int64_t at = image * tk__image_size(window);
+    for (int64_t row = begin, stop; row < end; row = stop) {
+        stop = tk__min(tk__round_up(row + 1, window->y.input), end);
+        int64_t at = row * window->x.input * window->channels;
         float *dx = job->unpooling.target + at;
-        tk__unpooling_task(&job->unpooling, image, image + 1, thread);
+        tk__unpooling_task(&job->unpooling, row, stop, thread);
         tk__simd(job->unpooling.tk, channel_input_gradient)(
-            &job->centring, job->line, dx, job->x + at, dx, window->y.input * window->x.input);
+            &job->centring, job->line, dx, job->x + at, dx, (stop - row) * window->x.input);
     }
 }
 
@@ -43,12 +44,13 @@ TK__PRIVATE void tk__norm_pool_gradient_kernel(tk_context *tk, const tk__window 
                                  line,
                                  x};
         tk__gradient_line own_part = {x, map->mean, line};
-        int64_t grain = tk__grain(tk__image_size(window));
+        int64_t input_rows = window->images * window->y.input;
+        int64_t grain = tk__grain(window->x.input * channels);
         if (tk__has_gaps(window)) {
-            tk__parallel(tk, window->images, grain, tk__norm_pool_task, &job);
+            tk__parallel(tk, input_rows, grain, tk__norm_pool_task, &job);
         } else {
             job.unpooling.norm = own_part;
-            tk__parallel(tk, window->images, grain, tk__unpooling_task, &job.unpooling);
+            tk__parallel(tk, input_rows, grain, tk__unpooling_task, &job.unpooling);
         }
     }
     tk__free(tk, d_maxima);

@@ -46,20 +46,25 @@ TK__PRIVATE bool tk__has_gaps(const tk__window *window) {
     return !tk__windows_cover(&window->y) || !tk__windows_cover(&window->x);
 }
 
-// Windows may overlap, so a task takes whole images. The first window to reach a pixel writes it,
-// so an image is zeroed only if the windows leave gaps.
+// Windows may overlap, so an item is a row of the input. The first window to reach a pixel writes
+// it, so rows are zeroed only if the windows leave gaps.
 TK__TASK(tk__unpooling_task, tk__pooling_job) {
     const tk__window *window = job->window;
-    for (int64_t image = begin; image < end; image++) {
+    int64_t height = window->y.input;
+    int64_t row_size = window->x.input * window->channels;
+    for (int64_t image = begin / height; image * height < end; image++) {
+        tk__range rows = {tk__max(begin - image * height, 0),
+                          tk__min(end - image * height, height)};
         float *dx = job->target + image * tk__image_size(window);
         tk__gradient_line norm = job->norm;
         norm.x = norm.x ? norm.x + image * tk__image_size(window) : NULL;
         if (tk__has_gaps(window))
-            memset(dx, 0, (size_t)tk__image_size(window) * sizeof(float));
+            memset(dx + rows.begin * row_size, 0,
+                   (size_t)((rows.end - rows.begin) * row_size) * sizeof(float));
         for (int64_t out_y = 0; out_y < window->y.output; out_y++) {
             int64_t at = (image * window->y.output + out_y) * window->x.output * window->channels;
             const float *winners = job->past_winners + at;
-            tk__simd(job->tk, unpool_row)(window, dx, job->source + at, winners, out_y, norm);
+            tk__simd(job->tk, unpool_row)(window, dx, job->source + at, winners, out_y, rows, norm);
         }
     }
 }
@@ -67,5 +72,6 @@ TK__TASK(tk__unpooling_task, tk__pooling_job) {
 TK__PRIVATE void tk__unpooling_kernel(tk_context *tk, const tk__window *window, float *dx,
                                       const float *winners, const float *dy) {
     tk__pooling_job job = {tk, window, dx, dy, NULL, winners, TK__ZERO};
-    tk__parallel(tk, window->images, tk__grain(tk__image_size(window)), tk__unpooling_task, &job);
+    tk__parallel(tk, window->images * window->y.input,
+                 tk__grain(window->x.input * window->channels), tk__unpooling_task, &job);
 }

@@ -181,6 +181,32 @@ TK__PRIVATE bool tk__shares_steps(const tk_context *tk, const tk__recurrent_job 
            products > 2 * TK__TASK_PRODUCTS * (double)job->groups;
 }
 
+typedef struct tk__weight_packing {
+    const tk_context *tk;
+    const tk__panel *panel; // whose `a_depth` has the offsets of the weight's rows
+    float *packed;
+    const float *weight;
+    bool is_backward;
+} tk__weight_packing;
+
+// An item is a tile.
+TK__TASK(tk__pack_weight_task, tk__weight_packing) {
+    int64_t tile = job->panel->b_depth_stride;
+    int64_t depth = job->panel->depth;
+    for (int64_t column = begin * tile; column < end * tile; column += tile) {
+        int64_t count = tk__min(tile, job->panel->columns - column);
+        float *packed = job->packed + column * depth;
+        if (count < tile)
+            memset(packed, 0, (size_t)(tile * depth) * sizeof(float));
+        if (job->is_backward)
+            tk__simd(job->tk, pack_rows)(packed, job->weight + column, job->panel->a_depth, depth,
+                                         count);
+        else
+            tk__simd(job->tk, transpose)(packed, tile, job->weight + column * depth, depth, count,
+                                         depth);
+    }
+}
+
 // Packs `weight` [gates, width] as [tile][k][tile_columns], transposed for the forward pass. Free
 // the panel's `b` and `a_depth`, also after a failure.
 TK__PRIVATE tk__panel tk__pack_recurrent_weight(tk_context *tk, const tk__recurrence *plan,
@@ -191,21 +217,16 @@ TK__PRIVATE tk__panel tk__pack_recurrent_weight(tk_context *tk, const tk__recurr
     panel.columns = is_backward ? plan->width : tk__gates_width(plan);
     panel.b_depth_stride = tile;
     panel.accumulate = is_backward;
-    float *packed = tk__new_zeros(tk, tk__round_up(panel.columns, tile) * panel.depth);
+    float *packed = tk__new_floats(tk, tk__round_up(panel.columns, tile) * panel.depth);
     int64_t *offsets = TK__NEW(tk, int64_t, panel.depth);
     panel.b = packed;
     panel.a_depth = offsets;
     if (!packed || !offsets)
         return panel;
-    if (is_backward) {
-        tk__fill_offsets(offsets, panel.depth, plan->width);
-        tk__simd(tk, pack_rows)(packed, weight, offsets, panel.depth, panel.columns);
-    }
-    for (int64_t column = 0; !is_backward && column < panel.columns; column += tile) {
-        int64_t count = tk__min(tile, panel.columns - column);
-        int64_t at = column * panel.depth;
-        tk__simd(tk, transpose)(packed + at, tile, weight + at, panel.depth, count, panel.depth);
-    }
+    tk__fill_offsets(offsets, panel.depth, plan->width);
+    tk__weight_packing job = {tk, &panel, packed, weight, is_backward};
+    tk__parallel(tk, tk__ceil_div(panel.columns, tile), tk__grain(tile * panel.depth),
+                 tk__pack_weight_task, &job);
     tk__fill_offsets(offsets, panel.depth, 1);
     return panel;
 }

@@ -103,3 +103,7 @@ int available_isas(tk_isa isas[4]);
 
 // The family and head in a row of the library's own table, or NULL past its end.
 const char *architecture_at(int index, tk_head *head);
+
+// For the `data` that a job system gets: the tasks, and the share of the threads' time that they
+// fill if all items cost the same. It is in internals.c.
+int64_t count_tasks(const void *data, double *evenness);

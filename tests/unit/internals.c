@@ -72,6 +72,28 @@ TEST(the_pool_runs_each_item_once) {
     }
 }
 
+// Most of these jobs have no share for most of the threads, and those that sleep must still wake.
+TEST(the_pool_runs_small_and_large_jobs_on_many_threads) {
+    for (int spins = 0; spins < 2; spins++) {
+        tk_context *own = tk_create(&(tk_context_desc){.threads = 24, .no_spinning = !spins});
+        int visits[60] = {0};
+        int *job = visits;
+        for (int round = 0; round < COUNT_OF(visits); round++)
+            tk__parallel(own, 1 + round * 37 % COUNT_OF(visits), 1, count_visits, &job);
+        for (int i = 0; i < COUNT_OF(visits); i++)
+            CHECK(visits[i] == COUNT_OF(visits) - i);
+        tk_destroy(own);
+    }
+}
+
+int64_t count_tasks(const void *data, double *evenness) {
+    const tk__pool *pool = data;
+    int64_t tasks = tk__ceil_div(pool->count, pool->items_per_task);
+    int64_t room = tk__round_up(tasks, pool->threads) * pool->items_per_task;
+    *evenness = (double)pool->count / (double)room;
+    return tasks;
+}
+
 TEST(permutations_are_complete_and_even) {
     for (int count = 1; count < 300; count += 7) {
         int seen[300] = {0};

@@ -96,19 +96,25 @@ TK__KERNEL void tk__isa(max_pool_row)(const tk__window *window, float *out, floa
 
 // Hands each output's gradient to its winner. Call it for the rows in order: it adds to the
 // pixels that earlier windows have reached, and writes the others. Those start from `norm`, whose
-// x is this image; if that x is NULL, from zero.
+// x is this image; if that x is NULL, from zero. It touches only the image's `rows`.
 TK__KERNEL void tk__isa(unpool_row)(const tk__window *window, float *d_image, const float *d_out,
-                                    const float *winners, int64_t out_y, tk__gradient_line norm) {
+                                    const float *winners, int64_t out_y, tk__range rows,
+                                    tk__gradient_line norm) {
     int64_t channels = window->channels;
     int64_t row_stride = window->x.input * channels;
     int64_t ahead = window->y.stride * row_stride;
     tk__slide slide = window->x;
     tk__range ys = tk__inputs_of(&window->y, out_y);
+    rows.begin = tk__max(rows.begin, ys.begin);
+    rows.end = tk__min(rows.end, ys.end);
+    if (rows.begin >= rows.end)
+        return;
     int64_t reached_y = out_y > 0 ? tk__inputs_of(&window->y, out_y - 1).end : 0;
     int64_t reached_x = 0;
     tk__vec zero = tk__vset(0.0f);
     for (int64_t out_x = 0; out_x < slide.output; out_x++) {
         tk__range xs = tk__inputs_of(&slide, out_x);
+        tk__vec first_place = tk__vset((float)((rows.begin - ys.begin) * (xs.end - xs.begin)));
         for (int64_t c = 0; c < channels; c += TK__LANES) {
             int64_t left = channels - c;
             tk__vec grad = tk__vget(d_out + out_x * channels + c, left);
@@ -116,8 +122,8 @@ TK__KERNEL void tk__isa(unpool_row)(const tk__window *window, float *d_image, co
             tk__vec mean = norm.x ? tk__vget(norm.mean + c, left) : zero;
             tk__vec intercept = norm.x ? tk__vget(norm.line + c, left) : zero;
             tk__vec slope = norm.x ? tk__vget(norm.line + channels + c, left) : zero;
-            tk__vec place = zero;
-            for (int64_t y = ys.begin; y < ys.end; y++) {
+            tk__vec place = first_place;
+            for (int64_t y = rows.begin; y < rows.end; y++) {
                 int64_t at = y * row_stride + xs.begin * channels + c;
                 int64_t fresh = y < reached_y ? xs.end : reached_x;
                 for (int64_t x = xs.begin; x < xs.end; x++, at += channels) {

@@ -17,7 +17,8 @@ typedef struct tk__draft {
     int32_t addition; // a token that has been chosen and is not among them yet, or -1
     int32_t parent;   // its row in the last pass
     int request;
-    float score; // of a beam: the sum of its log-probabilities
+    float score;   // of a beam: the sum of its log-probabilities
+    float log_sum; // of the exponentials of a beam's next logits
 } tk__draft;
 
 // One prompt, and the search for its continuation.

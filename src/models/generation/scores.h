@@ -71,18 +71,33 @@ TK__PRIVATE void tk__apply_rules(tk_context *tk, const tk__generation *run, cons
         tk__force_token(tk, options->forced_last_token, scores, count);
 }
 
+typedef struct tk__log_sum_job {
+    const tk_context *tk;
+    const tk__generation *run;
+    const tk__tensor *logits;
+} tk__log_sum_job;
+
+// The costly part of scoring beams, and the one that threads can share.
+TK__TASK(tk__log_sum_task, tk__log_sum_job) {
+    int64_t count = job->logits->shape.dims[2];
+    for (int64_t row = begin; row < end; row++) {
+        const float *logits = tk__next_logits(job->run, job->logits, row);
+        float largest = tk__simd(job->tk, largest)(logits, count);
+        float sum = tk__simd(job->tk, shifted_exp)(NULL, logits, count, largest, 1);
+        job->run->rows.items[row].log_sum = largest + logf(sum);
+    }
+}
+
 // Fills `scores` [vocabulary] for a row, and returns the largest. Beams score log-probabilities.
 TK__PRIVATE float tk__score_tokens(tk_context *tk, const tk__generation *run,
                                    const tk__tensor *all_logits, int64_t row, float *scores) {
     const tk__draft *draft = &run->rows.items[row];
     const float *logits = tk__next_logits(run, all_logits, row);
     int64_t count = all_logits->shape.dims[2];
-    memcpy(scores, logits, (size_t)count * sizeof(float));
-    if (run->settings.options.num_beams > 1) {
-        float largest = tk__simd(tk, largest)(logits, count);
-        float shift = largest + logf(tk__simd(tk, shifted_exp)(NULL, logits, count, largest, 1));
-        tk__simd(tk, arithmetic)(TK__SUB, scores, scores, 1, &shift, 0, count);
-    }
+    if (run->settings.options.num_beams > 1)
+        tk__simd(tk, arithmetic)(TK__SUB, scores, logits, 1, &draft->log_sum, 0, count);
+    else
+        memcpy(scores, logits, (size_t)count * sizeof(float));
     tk__apply_rules(tk, run, draft, scores, count);
     float best = tk__simd(tk, largest_or_nan)(scores, count);
     if (tk__is_nan(best) || best > FLT_MAX)

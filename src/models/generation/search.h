@@ -149,6 +149,9 @@ TK__PRIVATE void tk__extend_drafts(tk_context *tk, tk__generation *run) {
     const tk__tensor *logits = tk__draft_logits(tk, run);
     float *scores = logits ? tk__new_floats(tk, logits->shape.dims[2]) : NULL;
     const tk__draft *rows = run->rows.items;
+    tk__log_sum_job job = {tk, run, logits};
+    if (scores && run->settings.options.num_beams > 1)
+        tk__parallel(tk, run->rows.count, tk__grain(logits->shape.dims[2]), tk__log_sum_task, &job);
     for (int32_t first = 0, end = 0; scores && first < run->rows.count && !tk_failed(tk);
          first = end) {
         while (end < run->rows.count && rows[end].request == rows[first].request)
