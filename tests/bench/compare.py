@@ -103,6 +103,16 @@ def scaling(options):
         row(case, *(ratios("step_ms", other, two) for other in others))
 
 
+def tasks(options):
+    """How a step would split among many threads; jobs/tasks.c says how it finds out."""
+    shares = ["serial", "in too few tasks", "in uneven tasks"]
+    bounds = ["speed-up by counts", "by task times"]
+    heading("job", "threads", "CPU, ms", "trips", *shares, *bounds, "idle time (serial) in")
+    sys.stdout.flush()
+    for threads in ("16", "64"):
+        subprocess.run([BUILD / "job_tasks", threads, *(options.only or [])], check=True)
+
+
 def spread_of_ratio(results):
     shares = [result["ratio"] for result in results]
     return f"{median(shares):.3f} ({min(shares):.3f} to {max(shares):.3f})"
@@ -137,7 +147,7 @@ def data(options):
 
 def main():
     usual = [steps, jobs, fann, gemm, trainer, logging, data, ranks, stages, build]
-    tables = {table.__name__: table for table in [*usual, sweep, scaling]}
+    tables = {table.__name__: table for table in [*usual, sweep, scaling, tasks]}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--seconds", type=float, default=2)
