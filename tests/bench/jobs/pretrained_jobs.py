@@ -14,6 +14,8 @@ DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 GPT2 = "openai-community/gpt2"
 T5 = "google-t5/t5-small"
 WAV2VEC2 = "facebook/wav2vec2-base-960h"
+# This spares the peer glibc's page faults, at a higher peak. The faster and the leaner run count.
+KEEPING_MEMORY = "env MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=2147483647"
 PROMPTS = [
     "The ferry left the harbour an hour late, and by the time it reached open water",
     "To bake a good loaf of bread at home, you need",
@@ -38,7 +40,7 @@ def fine_tuning(name: str, program: str, flags: str, peer_flags: str = "", **res
     return Job(
         name,
         f"{{build}}/{command} --do_train",
-        {"transformers": peer},
+        {"transformers": peer, "transformers, keeping memory": f"{KEEPING_MEMORY} {peer}"},
         untrained=f"{{build}}/{command} --prediction_loss_only",
         **rest,
     )
