@@ -71,12 +71,17 @@ TK__PRIVATE void tk__thin_dots(const tk__thin_product *p, int64_t first, int64_t
     for (int64_t column = first; column < first + length; column++) {
         const float *w[TK__TILE_ROWS];
         float dots[TK__DOT_ROWS][TK__TILE_ROWS];
-        for (int64_t j = 0; j < TK__TILE_ROWS; j++)
-            w[j] = p->w + tk__min(column + j * length, last - 1) * p->depth;
+        int64_t places[TK__TILE_ROWS]; // a stream that has run out repeats the last column
+        TK__UNROLL
+        for (int j = 0; j < TK__TILE_ROWS; j++) {
+            places[j] = tk__min(column + j * length, last - 1);
+            w[j] = p->w + places[j] * p->depth;
+        }
         tk__simd(p->tk, dot_strip)(dots[0], p->x, w, p->rows, p->depth);
-        for (int64_t j = 0; j < TK__TILE_ROWS && column + j * length < last; j++) {
-            for (int64_t r = 0; r < p->rows; r++)
-                p->out.c[r * p->columns + column + j * length] = dots[r][j];
+        for (int64_t r = 0; r < p->rows; r++) {
+            TK__UNROLL
+            for (int j = 0; j < TK__TILE_ROWS; j++)
+                p->out.c[r * p->columns + places[j]] = dots[r][j];
         }
     }
 }
@@ -147,7 +152,8 @@ TK__PRIVATE bool tk__transpose_input(tk_context *tk, tk__thin_plan *plan) {
 }
 
 // Streams should be long, and neighbouring tasks write to the same cache lines of the result. So a
-// thread gets more than one task only if w is tall.
+// thread gets more than one task only if w is tall. A small product stays on the caller, since
+// moving x and the result between cores would take longer than it does.
 TK__PRIVATE void tk__thin_product_kernel(tk_context *tk, const tk__thin_product *job) {
     tk->flops += 2 * (double)job->rows * (double)job->columns * (double)job->depth;
     tk__thin_plan plan = {*job, NULL, 0, 0};
@@ -157,6 +163,7 @@ TK__PRIVATE void tk__thin_product_kernel(tk_context *tk, const tk__thin_product 
     int64_t worth =
         tk__ceil_div(TK__TASK_PRODUCTS, TK__TILE_ROWS * tk__max(job->rows, 4) * job->depth);
     int64_t grain = tk__max(worth, tk__min(strips / tk->threads, 64));
-    tk__parallel(tk, strips, grain, tk__thin_product_task, &plan);
+    bool is_small = job->columns * job->depth < 2 * TK__TASK_PRODUCTS / tk__max(job->rows, 1);
+    tk__parallel(tk, strips, is_small ? strips : grain, tk__thin_product_task, &plan);
     tk__free(tk, plan.transposed);
 }
