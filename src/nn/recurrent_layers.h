@@ -76,7 +76,7 @@ TK__PRIVATE tk__tensor *tk__run_direction(tk_context *tk, tk__recurrent_pass *pa
     const tk__recurrent_settings *settings = pass->settings;
     tk__recurrence plan = {x->shape.dims[0], x->shape.dims[1], settings->desc.hidden,
                            settings->is_lstm, index % settings->directions == 1};
-    tk__recurrent_op op = {plan, index};
+    tk__recurrent_op op = {plan, index, pass->wanted_states > 0};
     tk__tensor *inputs[TK__RNN_INPUTS] = {x};
     int weights = settings->desc.no_bias ? 2 : 4;
     for (int i = 0; i < weights; i++)
@@ -101,6 +101,8 @@ TK__PRIVATE tk__tensor *tk__run_recurrent_level(tk_context *tk, tk__recurrent_pa
     tk__tensor *results[2] = {NULL, NULL};
     for (int i = 0; i < directions; i++)
         results[i] = tk__run_direction(tk, pass, x, level * directions + i);
+    if (directions == 1 && pass->wanted_states == 0)
+        return results[0];
     const int64_t *dims = x->shape.dims;
     tk__splice outputs = {dims[0] * dims[1], {0, 0}, {width, (directions - 1) * width}};
     return tk__spliced(tk, &outputs, results, TK_SHAPE(dims[0], dims[1], directions * width));

@@ -1,5 +1,6 @@
 // One layer of an LSTM or a GRU in one direction, as one op. A node has one output, so the result
 // is flat: the outputs [N, T, width], then the last hidden state and cell state, [N, width] each.
+// Where nobody wants those two, the result is just the outputs, which saves cutting them out.
 #pragma once
 
 #include "kernels/recurrent.h"
@@ -28,6 +29,7 @@ enum {
 typedef struct tk__recurrent_op {
     tk__recurrence plan;
     int64_t index; // of this layer and direction, along the first axis of the states
+    bool gives_states;
 } tk__recurrent_op;
 
 // The gradient of the node's input `weight`, for a projection [rows, gates] = x W' + b.
@@ -88,12 +90,20 @@ TK__PRIVATE void tk__give_recurrent_gradients(tk_context *tk, const tk__node *no
     tk__give_state_gradient(tk, node, TK__RNN_CELL, job->cell);
 }
 
-// Points the job at the three parts of the op's result, or of its gradient.
-TK__PRIVATE void tk__lay_out_recurrent_result(tk__recurrent_job *job, float *result) {
-    int64_t state_size = job->plan.batch * job->plan.width;
+// Starts a job on the op's result, or on its gradient. If the states are no part of that, they get
+// a zeroed block. Returns the block that holds them, for tk__free, or NULL if memory runs out.
+TK__PRIVATE float *tk__start_recurrent_job(tk_context *tk, tk__recurrent_job *job,
+                                           const tk__recurrent_op *op, float *result) {
+    int64_t state_size = op->plan.batch * op->plan.width;
+    float *block =
+        op->gives_states ? (float *)tk__share(result) : tk__new_zeros(tk, 2 * state_size);
+    if (!block)
+        return NULL;
+    job->plan = op->plan;
     job->output = result;
-    job->hidden = result + job->plan.steps * state_size;
+    job->hidden = op->gives_states ? block + op->plan.steps * state_size : block;
     job->cell = job->hidden + state_size;
+    return block;
 }
 
 TK__PRIVATE void tk__recurrent_backward(tk_context *tk, tk__node *node) {
@@ -102,8 +112,9 @@ TK__PRIVATE void tk__recurrent_backward(tk_context *tk, tk__node *node) {
         return;
     node->grad = grad;
     tk__recurrent_job job = TK__ZERO;
-    job.plan = TK__SETTINGS(tk__recurrent_op, node)->plan;
-    tk__lay_out_recurrent_result(&job, grad);
+    float *states = tk__start_recurrent_job(tk, &job, TK__SETTINGS(tk__recurrent_op, node), grad);
+    if (!states)
+        return;
     job.lengths = (const int32_t *)node->saved[TK__RNN_LENGTHS];
     job.gates = (float *)tk__saved(node, TK__RNN_GATES);
     job.hidden_before = (float *)tk__saved(node, TK__RNN_HIDDEN_BEFORE);
@@ -118,6 +129,7 @@ TK__PRIVATE void tk__recurrent_backward(tk_context *tk, tk__node *node) {
         tk__give_recurrent_gradients(tk, node, &job);
     tk__free(tk, job.d_from_hidden);
     tk__free(tk, job.d_from_input);
+    tk__free(tk, states);
 }
 
 // The block of x [N, T, features] with zeros as padding. A NaN there would reach the gradient of
@@ -161,16 +173,16 @@ TK__PRIVATE tk__tensor *tk__recur(tk_context *tk, const tk__recurrent_op *op,
     const tk__recurrence *plan = &op->plan;
     int64_t rows = plan->batch * plan->steps;
     int64_t state_size = plan->batch * plan->width;
-    tk__tensor *result =
-        tk__new_tensor(tk, TK_DTYPE_F32, TK_SHAPE(plan->steps + 2, state_size), TK__ROW_MAJOR);
-    if (!result)
+    tk_shape shape = op->gives_states ? TK_SHAPE(plan->steps + 2, state_size)
+                                      : TK_SHAPE(plan->batch, plan->steps, plan->width);
+    tk__tensor *result = tk__new_tensor(tk, TK_DTYPE_F32, shape, TK__ROW_MAJOR);
+    tk__recurrent_job job = TK__ZERO;
+    float *states = result ? tk__start_recurrent_job(tk, &job, op, tk__values(result)) : NULL;
+    if (!states)
         return NULL;
     const char *title = plan->is_lstm ? "lstm" : "gru";
     tk__stopwatch stopwatch = TK__ZERO;
     tk__start_stopwatch(tk, &stopwatch);
-    tk__recurrent_job job = TK__ZERO;
-    job.plan = *plan;
-    tk__lay_out_recurrent_result(&job, tk__values(result));
     tk__set_row(job.hidden, 0, tk__values(inputs[TK__RNN_HIDDEN]), op->index, state_size);
     tk__set_row(job.cell, 0, tk__values(inputs[TK__RNN_CELL]), op->index, state_size);
     job.lengths = lengths ? (const int32_t *)lengths->data : NULL;
@@ -195,6 +207,7 @@ TK__PRIVATE tk__tensor *tk__recur(tk_context *tk, const tk__recurrent_op *op,
     tk__recurrent_kernel(tk, &job, tk__values(inputs[TK__RNN_WEIGHT_HH]), false);
     tk__free(tk, job.from_hidden);
     tk__free(tk, job.gates);
+    tk__free(tk, states);
     tk__stop_stopwatch(tk, &stopwatch, title, false);
     return tk_failed(tk) ? NULL : result;
 }

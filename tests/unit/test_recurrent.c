@@ -216,6 +216,25 @@ TEST(recurrent_steps_that_threads_share_give_the_same_bits) {
     }
 }
 
+// With a state, even an empty one, the layer takes the path that has a reference above.
+TEST(recurrent_layers_give_the_same_without_a_state) {
+    for (int variant = 0; variant < 4; variant++) {
+        tk_recurrent_layer_desc desc = {3, 19, 2, .bidirectional = variant >= 2};
+        tk_module *layer = variant % 2 ? tk_lstm_layer(tk, &desc) : tk_gru_layer(tk, &desc);
+        tk_tensor values = tk_normal(tk, S(3, 4, 3), 0, 1);
+        tk_recurrent_state state = {0};
+        tk_tensor x[2];
+        tk_tensor y[2];
+        for (int i = 0; i < 2; i++) {
+            x[i] = tk_require_grad(tk, tk_detach(tk, values));
+            y[i] = tk_forward_recurrent(layer, x[i], INTS(tk, S(3), 4, 0, 2), i ? &state : NULL);
+            tk_backward(tk, squares(tk, y[i]));
+        }
+        CHECK(same_bits(tk, y[0], y[1]));
+        CHECK(same_bits(tk, tk_grad(tk, x[0]), tk_grad(tk, x[1])));
+    }
+}
+
 TEST(recurrent_padding_is_never_read_and_gates_saturate) {
     tk_module *layer = tk_lstm_layer(tk, &(tk_recurrent_layer_desc){1, 2, .bidirectional = true});
     tk_tensor x = tk_require_grad(tk, FLOATS(tk, S(2, 2, 1), 1e30f, -1e30f, 1, NAN));
