@@ -41,7 +41,7 @@ TK__PRIVATE void tk__start_request(tk_context *tk, tk__generation *run, int inde
     const tk__tensor *prompt = tk__prompt_argument(tk, ids, index);
     if (!prompt)
         return;
-    tk__draft draft = {(int32_t *)tk__share(prompt->data), tk__numel(prompt), -1, 0, index, 0, 0};
+    tk__draft draft = {(int32_t *)tk__share(prompt->data), tk__numel(prompt), -1, 0, index, 0};
     request->prompt = draft;
     request->ended_scores = tk__new_floats(tk, run->settings.options.num_beams + 1);
     tk__limit_request(tk, run, request);

@@ -118,6 +118,28 @@ TEST(search_follows_its_rules) {
     }
 }
 
+// The vocabulary is large enough for each row to be a task.
+TEST(search_gives_each_prompt_of_a_shared_batch_what_it_gets_alone) {
+    (void)tk;
+    tk_context *own = tk_create(&(tk_context_desc){.threads = 3});
+    tk_module *model = tk_gpt(own, &(tk_gpt_desc){9001, 12, 1, 8, 2, 0});
+    tk_tensor prompts[] = {INTS(own, TK_SHAPE(1), 9000), INTS(own, TK_SHAPE(1), 7),
+                           INTS(own, TK_SHAPE(1), 4000), INTS(own, TK_SHAPE(1), 128)};
+    tk_tensor bias = tk_normal(own, TK_SHAPE(9001), 0, 0.1f);
+    for (int way = 0; way < 3; way++) {
+        tk_generate_desc desc = {4, .repetition_penalty = 1.5, .logit_bias = bias};
+        desc.num_beams = way == 1 ? 3 : 1;
+        desc.top_k = way == 2 ? 50 : 0;
+        tk_tensor together[4], alone[4];
+        tk_generate(model, prompts, 4, together, &desc);
+        desc.batch_size = 1;
+        tk_generate(model, prompts, 4, alone, &desc);
+        for (int i = 0; i < 4; i++)
+            CHECK(has_shape(own, alone[i], TK_SHAPE(4)) && same_bits(own, together[i], alone[i]));
+    }
+    tk_destroy(own);
+}
+
 TEST(search_finds_the_likely_tokens_anywhere_in_a_large_vocabulary) {
     enum {
         COUNT = 391

@@ -17,8 +17,7 @@ typedef struct tk__draft {
     int32_t addition; // a token that has been chosen and is not among them yet, or -1
     int32_t parent;   // its row in the last pass
     int request;
-    float score;   // of a beam: the sum of its log-probabilities
-    float log_sum; // of the exponentials of a beam's next logits
+    float score; // of a beam: the sum of its log-probabilities
 } tk__draft;
 
 // One prompt, and the search for its continuation.

@@ -5,8 +5,8 @@
 #include "models/generation/scores.h"
 
 typedef struct tk__proposal {
-    float best;    // the largest score, or NaN
-    int32_t token; // the choice, unless the row is a beam
+    float best;              // the largest score, or NaN
+    int32_t token;           // the choice, unless the row is a beam
     tk__shortlist shortlist; // a beam's best tokens, sorted
 } tk__proposal;
 
@@ -42,7 +42,8 @@ TK__TASK(tk__proposal_task, tk__proposal_job) {
         tk__score_tokens(tk, job->run, row, tk__next_logits(job->run, job->logits, row), job->bias,
                          scores, count);
         float best = tk__simd(tk, largest_or_nan)(scores, count);
-        tk__proposal proposal = {best, 0, {job->candidates + 2 * wanted * row, wanted, 0, -FLT_MAX}};
+        tk__proposal proposal = {
+            best, 0, {job->candidates + 2 * wanted * row, wanted, 0, -FLT_MAX}};
         bool has_choice = tk__is_finite((double)best);
         if (has_choice && options->num_beams > 1) {
             tk__offer_tokens(tk, &proposal.shortlist, row, scores, count, draft->score);

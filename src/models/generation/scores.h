@@ -22,18 +22,17 @@ TK__PRIVATE void tk__rule_out(float *scores, int64_t count, int32_t token) {
         scores[token] = -INFINITY;
 }
 
-// Once for each token of the draft, however often it comes.
-TK__PRIVATE void tk__penalize_repeats(tk_context *tk, const tk__draft *draft, float penalty,
-                                      float *scores, int64_t count) {
-    bool *is_done = penalty != 1 ? TK__NEW(tk, bool, count) : NULL;
-    for (int64_t t = 0; is_done && t < draft->length; t++) {
+// Once for each token of the draft, however often it comes. `is_done` is room for `count` flags.
+TK__PRIVATE void tk__penalize_repeats(const tk__draft *draft, float penalty, float *scores,
+                                      bool *is_done, int64_t count) {
+    memset(is_done, 0, (size_t)count * sizeof *is_done);
+    for (int64_t t = 0; t < draft->length; t++) {
         int32_t token = draft->tokens[t];
         if (token < 0 || token >= count || is_done[token])
             continue;
         is_done[token] = true;
         scores[token] = scores[token] < 0 ? scores[token] * penalty : scores[token] / penalty;
     }
-    tk__free(tk, is_done);
 }
 
 TK__PRIVATE void tk__ban_repeated_ngrams(const tk__draft *draft, int64_t size, float *scores,
@@ -45,65 +44,48 @@ TK__PRIVATE void tk__ban_repeated_ngrams(const tk__draft *draft, int64_t size, f
     }
 }
 
-TK__PRIVATE void tk__force_token(tk_context *tk, tk_optional forced, float *scores, int64_t count) {
-    int64_t token = (int64_t)tk__optional_or(forced, -1);
-    if (token < 0 || !tk__check_range(tk, "a forced token", (double)token, 0, (double)count - 1))
-        return;
-    for (int64_t i = 0; i < count; i++)
-        scores[i] = i == token ? 0 : -INFINITY;
-}
-
-TK__PRIVATE void tk__apply_rules(tk_context *tk, const tk__generation *run, const tk__draft *draft,
-                                 float *scores, int64_t count) {
+// The only token that may follow a draft, or -1.
+TK__PRIVATE int64_t tk__forced_token(const tk__generation *run, const tk__draft *draft) {
     const tk_generate_desc *options = &run->settings.options;
     const tk__request *request = &run->requests[draft->request];
-    const tk__tensor *bias = tk__optional_vector(tk, options->logit_bias, count, "logit_bias");
-    if (bias && !tk_failed(tk))
-        tk__simd(tk, arithmetic)(TK__ADD, scores, scores, 1, tk__values(bias), 1, count);
-    tk__penalize_repeats(tk, draft, (float)options->repetition_penalty, scores, count);
+    int64_t last = (int64_t)tk__optional_or(options->forced_last_token, -1);
+    if (last >= 0 && draft->length + 1 == request->max_length)
+        return last;
+    if (draft->length == (run->settings.forces_only_second_token ? 1 : request->first_length))
+        return (int64_t)tk__optional_or(options->forced_first_token, -1);
+    return -1;
+}
+
+// `scores` [count] is followed by room for as many flags.
+TK__PRIVATE void tk__apply_rules(const tk__generation *run, const tk__draft *draft, float *scores,
+                                 int64_t count) {
+    const tk_generate_desc *options = &run->settings.options;
+    const tk__request *request = &run->requests[draft->request];
+    float penalty = (float)options->repetition_penalty;
+    if (penalty != 1)
+        tk__penalize_repeats(draft, penalty, scores, (bool *)(scores + count), count);
     tk__ban_repeated_ngrams(draft, (int64_t)tk__optional_or(options->no_repeat_ngram_size, 0),
                             scores, count);
     for (int i = 0; draft->length < request->min_length && i < TK_MAX_END_TOKENS; i++)
         tk__rule_out(scores, count, (int32_t)tk__optional_or(options->end_tokens[i], -1));
-    if (draft->length == (run->settings.forces_only_second_token ? 1 : request->first_length))
-        tk__force_token(tk, options->forced_first_token, scores, count);
-    if (draft->length + 1 == request->max_length)
-        tk__force_token(tk, options->forced_last_token, scores, count);
+    int64_t forced = tk__forced_token(run, draft);
+    for (int64_t i = 0; forced >= 0 && i < count; i++)
+        scores[i] = i == forced ? 0 : -INFINITY;
 }
 
-typedef struct tk__log_sum_job {
-    const tk_context *tk;
-    const tk__generation *run;
-    const tk__tensor *logits;
-} tk__log_sum_job;
-
-// The costly part of scoring beams, and the one that threads can share.
-TK__TASK(tk__log_sum_task, tk__log_sum_job) {
-    int64_t count = job->logits->shape.dims[2];
-    for (int64_t row = begin; row < end; row++) {
-        const float *logits = tk__next_logits(job->run, job->logits, row);
-        float largest = tk__simd(job->tk, largest)(logits, count);
-        float sum = tk__simd(job->tk, shifted_exp)(NULL, logits, count, largest, 1);
-        job->run->rows.items[row].log_sum = largest + logf(sum);
+// Fills `scores` [count] from a row's logits and an optional bias. Beams score log-probabilities.
+TK__PRIVATE void tk__score_tokens(const tk_context *tk, const tk__generation *run, int64_t row,
+                                  const float *logits, const float *bias, float *scores,
+                                  int64_t count) {
+    float log_sum = 0;
+    if (run->settings.options.num_beams > 1) {
+        float largest = tk__simd(tk, largest)(logits, count);
+        log_sum = largest + logf(tk__simd(tk, shifted_exp)(NULL, logits, count, largest, 1));
     }
-}
-
-// Fills `scores` [vocabulary] for a row, and returns the largest. Beams score log-probabilities.
-TK__PRIVATE float tk__score_tokens(tk_context *tk, const tk__generation *run,
-                                   const tk__tensor *all_logits, int64_t row, float *scores) {
-    const tk__draft *draft = &run->rows.items[row];
-    const float *logits = tk__next_logits(run, all_logits, row);
-    int64_t count = all_logits->shape.dims[2];
-    if (run->settings.options.num_beams > 1)
-        tk__simd(tk, arithmetic)(TK__SUB, scores, logits, 1, &draft->log_sum, 0, count);
-    else
-        memcpy(scores, logits, (size_t)count * sizeof(float));
-    tk__apply_rules(tk, run, draft, scores, count);
-    float best = tk__simd(tk, largest_or_nan)(scores, count);
-    if (tk__is_nan(best) || best > FLT_MAX)
-        tk__raise(tk, TK_ERR_NUMERIC, "the logits for prompt %d hold a NaN or infinity",
-                  draft->request);
-    return best;
+    tk__simd(tk, arithmetic)(TK__SUB, scores, logits, 1, &log_sum, 0, count);
+    if (bias)
+        tk__simd(tk, arithmetic)(TK__ADD, scores, scores, 1, bias, 1, count);
+    tk__apply_rules(run, &run->rows.items[row], scores, count);
 }
 
 typedef struct tk__candidate {
@@ -130,12 +112,6 @@ typedef struct tk__shortlist {
     float bar;
 } tk__shortlist;
 
-TK__PRIVATE tk__shortlist tk__new_shortlist(tk_context *tk, int64_t wanted) {
-    tk__candidate *items = (tk__candidate *)tk__allocate(tk, 2 * wanted, sizeof *items);
-    tk__shortlist list = {items, wanted, 0, -FLT_MAX};
-    return list;
-}
-
 TK__PRIVATE void tk__sort_shortlist(tk__shortlist *list) {
     if (list->count > 0)
         qsort(list->items, (size_t)list->count, sizeof *list->items, tk__compare_candidates);
@@ -146,7 +122,7 @@ TK__PRIVATE void tk__sort_shortlist(tk__shortlist *list) {
 
 TK__PRIVATE void tk__offer_tokens(const tk_context *tk, tk__shortlist *list, int64_t row,
                                   const float *scores, int64_t count, float offset) {
-    for (int64_t first = 0; list->items && first < count; first += TK__SCORE_SPAN) {
+    for (int64_t first = 0; first < count; first += TK__SCORE_SPAN) {
         int64_t end = tk__min(first + TK__SCORE_SPAN, count);
         if (tk__simd(tk, largest)(scores + first, end - first) + offset <= list->bar)
             continue;
@@ -159,6 +135,18 @@ TK__PRIVATE void tk__offer_tokens(const tk_context *tk, tk__shortlist *list, int
                 tk__sort_shortlist(list);
         }
     }
+}
+
+// The first token whose score is `best`, the largest.
+TK__PRIVATE int32_t tk__best_token(const tk_context *tk, const float *scores, int64_t count,
+                                   float best) {
+    int64_t token = 0;
+    while (token + TK__SCORE_SPAN < count &&
+           tk__simd(tk, largest)(scores + token, TK__SCORE_SPAN) < best)
+        token += TK__SCORE_SPAN;
+    while (scores[token] < best)
+        token++;
+    return (int32_t)token;
 }
 
 // The float whose bits these are.
@@ -211,8 +199,8 @@ TK__PRIVATE void tk__keep_likeliest(const tk_context *tk, float *weights, int64_
 }
 
 // The token at `position`, from 0 up to 1, in the tempered softmax of `scores`, which it spoils.
-TK__PRIVATE int32_t tk__draw_token(tk_context *tk, const tk_generate_desc *options, float *scores,
-                                   int64_t count, float best, double position) {
+TK__PRIVATE int32_t tk__draw_token(const tk_context *tk, const tk_generate_desc *options,
+                                   float *scores, int64_t count, float best, double position) {
     float sharpness = (float)fmax(fmin(1 / options->temperature, FLT_MAX), FLT_MIN);
     tk__simd(tk, arithmetic)(TK__SUB, scores, scores, 1, &best, 0, count);
     tk__simd(tk, arithmetic)(TK__MUL, scores, scores, 1, &sharpness, 0, count);

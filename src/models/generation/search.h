@@ -2,7 +2,7 @@
 // search.
 #pragma once
 
-#include "models/generation/scores.h"
+#include "models/generation/proposals.h"
 
 TK__PRIVATE tk__draft tk__extended_draft(const tk__generation *run, tk__candidate next) {
     tk__draft draft = run->rows.items[next.row];
@@ -38,25 +38,13 @@ TK__PRIVATE bool tk__check_has_choice(tk_context *tk, bool has_choice, int index
                      "the logits and options rule out every token for prompt %d", index);
 }
 
-// `scores` is room for the vocabulary.
-TK__PRIVATE void tk__choose_token(tk_context *tk, tk__generation *run, const tk__tensor *logits,
-                                  int32_t row, float *scores) {
-    const tk_generate_desc *options = &run->settings.options;
-    const tk__draft *parent = &run->rows.items[row];
-    tk__request *request = &run->requests[parent->request];
-    tk__candidate next = {tk__score_tokens(tk, run, logits, row, scores), row, 0};
-    if (!tk__check_has_choice(tk, next.score >= -FLT_MAX, parent->request))
+TK__PRIVATE void tk__choose_token(tk_context *tk, tk__generation *run, int32_t row,
+                                  const tk__proposal *proposal) {
+    int index = run->rows.items[row].request;
+    tk__request *request = &run->requests[index];
+    if (!tk__check_has_choice(tk, proposal->best >= -FLT_MAX, index))
         return;
-    if (options->greedy) {
-        while (scores[next.token] < next.score)
-            next.token++;
-    } else {
-        // Prompts extend the key with their tokens, so the draws branch off where no token does.
-        uint64_t draws = tk__subkey(request->key, UINT32_MAX + 1ull);
-        double position = (double)(tk__subkey(draws, (uint64_t)parent->length) >> 16) / (1LL << 48);
-        next.token =
-            tk__draw_token(tk, options, scores, logits->shape.dims[2], next.score, position);
-    }
+    tk__candidate next = {proposal->best, row, proposal->token};
     tk__draft draft = tk__extended_draft(run, next);
     if (draft.addition >= 0 && tk__announce_token(tk, run, draft.request, next.token) &&
         !tk__has_ended(request, &draft))
@@ -108,22 +96,11 @@ TK__PRIVATE void tk__announce_best_beam(tk_context *tk, tk__generation *run, int
     }
 }
 
-// Extends the beams of one prompt, which are the rows from `first` up to `end`.
-TK__PRIVATE void tk__extend_beams(tk_context *tk, tk__generation *run, const tk__tensor *logits,
-                                  int64_t first, int64_t end, float *scores) {
+// Extends the beams of prompt number `index` with the best of their candidates.
+TK__PRIVATE void tk__extend_beams(tk_context *tk, tk__generation *run, int index,
+                                  tk__shortlist best) {
     const tk_generate_desc *options = &run->settings.options;
-    int index = run->rows.items[first].request;
     tk__request *request = &run->requests[index];
-    // Enough of them go on, even if every end token of every beam is among them.
-    tk__shortlist best =
-        tk__new_shortlist(tk, (int64_t)(1 + TK_MAX_END_TOKENS) * options->num_beams);
-    for (int64_t row = first; row < end; row++) {
-        tk__score_tokens(tk, run, logits, row, scores);
-        if (!tk_failed(tk))
-            tk__offer_tokens(tk, &best, row, scores, logits->shape.dims[2],
-                             run->rows.items[row].score);
-    }
-    tk__sort_shortlist(&best);
     for (int64_t i = 0; i < tk__min(best.count, options->num_beams); i++) {
         tk__draft beam = tk__extended_draft(run, best.items[i]);
         if (tk__has_ended(request, &beam))
@@ -139,29 +116,39 @@ TK__PRIVATE void tk__extend_beams(tk_context *tk, tk__generation *run, const tk_
         tk__add_draft(tk, &run->next_rows, &beam);
         kept++;
     }
-    tk__free(tk, best.items);
     if (kept == 0)
         tk__announce_best_beam(tk, run, index);
+}
+
+// Takes the prompts in order, each with the proposals of its rows.
+TK__PRIVATE void tk__follow_proposals(tk_context *tk, tk__generation *run,
+                                      const tk__proposal *proposals) {
+    const tk__draft *rows = run->rows.items;
+    for (int32_t first = 0, end = 0; first < run->rows.count && !tk_failed(tk); first = end) {
+        int index = rows[first].request;
+        for (; end < run->rows.count && rows[end].request == index; end++) {
+            if (!tk__check(tk, !tk__is_nan(proposals[end].best) && proposals[end].best <= FLT_MAX,
+                           TK_ERR_NUMERIC, "the logits for prompt %d hold a NaN or infinity",
+                           index))
+                return;
+        }
+        if (run->settings.options.num_beams > 1)
+            tk__extend_beams(tk, run, index,
+                             tk__merge_shortlists(proposals + first, proposals + end));
+        else
+            tk__choose_token(tk, run, first, proposals + first);
+    }
 }
 
 // Replaces the rows with those that go on, each one token longer.
 TK__PRIVATE void tk__extend_drafts(tk_context *tk, tk__generation *run) {
     const tk__tensor *logits = tk__draft_logits(tk, run);
-    float *scores = logits ? tk__new_floats(tk, logits->shape.dims[2]) : NULL;
-    const tk__draft *rows = run->rows.items;
-    tk__log_sum_job job = {tk, run, logits};
-    if (scores && run->settings.options.num_beams > 1)
-        tk__parallel(tk, run->rows.count, tk__grain(logits->shape.dims[2]), tk__log_sum_task, &job);
-    for (int32_t first = 0, end = 0; scores && first < run->rows.count && !tk_failed(tk);
-         first = end) {
-        while (end < run->rows.count && rows[end].request == rows[first].request)
-            end++;
-        if (run->settings.options.num_beams > 1)
-            tk__extend_beams(tk, run, logits, first, end, scores);
-        else
-            tk__choose_token(tk, run, logits, first, scores);
+    if (logits) {
+        tk__proposal_job job = tk__propose_tokens(tk, run, logits);
+        tk__follow_proposals(tk, run, job.proposals);
+        tk__free(tk, job.candidates);
+        tk__free(tk, job.proposals);
     }
-    tk__free(tk, scores);
     tk__clear_drafts(tk, &run->rows);
     run->rows = run->next_rows;
     memset(&run->next_rows, 0, sizeof run->next_rows);
