@@ -107,7 +107,8 @@ TK__PRIVATE void tk__scale_kernel(tk_context *tk, float *out, const float *x, fl
     tk__broadcast_kernel(tk, TK__MUL, out, &shape, x, &shape, &factor, &one);
 }
 
-#define TK__TRANSPOSE_BLOCK 32
+#define TK__TRANSPOSE_BLOCK 32 // columns
+#define TK__TRANSPOSE_ROWS 256
 
 typedef struct tk__permute_job {
     const tk_context *tk;
@@ -130,15 +131,20 @@ TK__TASK(tk__copy_runs_task, tk__permute_job) {
     }
 }
 
+// An item is a piece of the rows of a block of columns.
 TK__TASK(tk__transpose_task, tk__permute_job) {
+    int64_t pieces = tk__ceil_div(job->rows, TK__TRANSPOSE_ROWS);
     int64_t blocks = tk__ceil_div(job->columns, TK__TRANSPOSE_BLOCK);
     for (int64_t item = begin; item < end; item++) {
         int64_t offsets[2];
-        int64_t first = (blocks - tk__locate(&job->walk, item, offsets)) * TK__TRANSPOSE_BLOCK;
+        int64_t first =
+            (blocks - tk__locate(&job->walk, item / pieces, offsets)) * TK__TRANSPOSE_BLOCK;
         int64_t columns = tk__min(TK__TRANSPOSE_BLOCK, job->columns - first);
-        tk__simd(job->tk, transpose)(job->target + offsets[1], job->target_stride,
-                                     job->source + offsets[0], job->source_stride, job->rows,
-                                     columns);
+        int64_t row = item % pieces * TK__TRANSPOSE_ROWS;
+        tk__simd(job->tk, transpose)(job->target + offsets[1] + row, job->target_stride,
+                                     job->source + offsets[0] + row * job->source_stride,
+                                     job->source_stride,
+                                     tk__min(TK__TRANSPOSE_ROWS, job->rows - row), columns);
     }
 }
 
@@ -176,6 +182,8 @@ TK__PRIVATE void tk__permute_kernel(tk_context *tk, void *target, const void *so
     job.walk.shape.dims[last] = tk__ceil_div(job.columns, TK__TRANSPOSE_BLOCK);
     job.walk.strides[0].dims[last] = TK__TRANSPOSE_BLOCK;
     job.walk.strides[1].dims[last] = TK__TRANSPOSE_BLOCK * job.target_stride;
-    int64_t item_size = job.rows * tk__min(job.columns, TK__TRANSPOSE_BLOCK);
-    tk__parallel(tk, tk__count(&job.walk.shape), tk__grain(item_size), tk__transpose_task, &job);
+    int64_t items = tk__count(&job.walk.shape) * tk__ceil_div(job.rows, TK__TRANSPOSE_ROWS);
+    int64_t item_size =
+        tk__min(job.rows, TK__TRANSPOSE_ROWS) * tk__min(job.columns, TK__TRANSPOSE_BLOCK);
+    tk__parallel(tk, items, tk__grain(item_size), tk__transpose_task, &job);
 }
