@@ -2,6 +2,7 @@
 // shape alone, and then added up in order.
 #pragma once
 
+#include "kernels/pooling.h"
 #include "kernels/reduce.h"
 
 typedef struct tk__channel_job {
@@ -13,6 +14,7 @@ typedef struct tk__channel_job {
     const float *extra; // the shortcut, the ReLU's output, or the gradient's line
     float *sums;        // [chunks, 2, channels]
     float *out;
+    const tk__pooling_job *pooling;
 } tk__channel_job;
 
 TK__PRIVATE int64_t tk__chunk_rows(int64_t channels) {
@@ -38,6 +40,9 @@ TK__TASK(tk__channel_sums_task, tk__channel_job) {
             tk__simd(job->tk, channel_gradient_sums)(&job->map, sums, x, dy, rows);
         else
             tk__simd(job->tk, channel_moments)(sums, x, rows, channels);
+        if (job->pooling)
+            tk__pooling_task(job->pooling, tk__rows_pooled_by(job->pooling->window, first),
+                             tk__rows_pooled_by(job->pooling->window, first + rows), thread);
     }
 }
 
@@ -75,11 +80,12 @@ TK__TASK(tk__merge_moments_task, tk__channel_job) {
     }
 }
 
-// moments [2, channels] gets the means and the biased variances.
+// moments [2, channels] gets the means and the biased variances. A `pooling` of x, if given, is
+// done in the same pass.
 TK__PRIVATE void tk__moments_kernel(tk_context *tk, float *moments, const float *x, int64_t rows,
-                                    int64_t channels) {
-    tk__channel_job job = {tk,     {channels, NULL, NULL, NULL, false}, rows, x, NULL, NULL, NULL,
-                           moments};
+                                    int64_t channels, const tk__pooling_job *pooling) {
+    tk__channel_job job = {
+        tk, {channels, NULL, NULL, NULL, false}, rows, x, NULL, NULL, NULL, moments, pooling};
     int64_t chunks = tk__sum_chunks(tk, &job);
     if (job.sums)
         tk__parallel(tk, channels, tk__grain(4 * chunks), tk__merge_moments_task, &job);
@@ -91,7 +97,7 @@ TK__PRIVATE void tk__moments_kernel(tk_context *tk, float *moments, const float 
 TK__PRIVATE void tk__gradient_sums_kernel(tk_context *tk, const tk__channel_map *map, float *sums,
                                           const float *x, const float *dy, const float *y,
                                           float *gated, int64_t rows) {
-    tk__channel_job job = {tk, *map, rows, x, dy, y, NULL, gated};
+    tk__channel_job job = {tk, *map, rows, x, dy, y, NULL, gated, NULL};
     int64_t chunks = tk__sum_chunks(tk, &job);
     if (job.sums)
         tk__sum_kernel(tk, sums, job.sums, 1, chunks, 2 * map->channels);
@@ -107,7 +113,7 @@ TK__TASK(tk__map_channels_task, tk__channel_job) {
 
 TK__PRIVATE void tk__map_channels_kernel(tk_context *tk, const tk__channel_map *map, float *y,
                                          const float *x, const float *shortcut, int64_t rows) {
-    tk__channel_job job = {tk, *map, rows, x, NULL, shortcut, NULL, y};
+    tk__channel_job job = {tk, *map, rows, x, NULL, shortcut, NULL, y, NULL};
     tk__parallel(tk, rows, tk__grain(map->channels), tk__map_channels_task, &job);
 }
 
@@ -121,6 +127,6 @@ TK__TASK(tk__channel_gradient_task, tk__channel_job) {
 TK__PRIVATE void tk__channel_gradient_kernel(tk_context *tk, const tk__channel_map *map,
                                              const float *line, float *dx, const float *x,
                                              const float *dy, int64_t rows) {
-    tk__channel_job job = {tk, *map, rows, x, dy, line, NULL, dx};
+    tk__channel_job job = {tk, *map, rows, x, dy, line, NULL, dx, NULL};
     tk__parallel(tk, rows, tk__grain(map->channels), tk__channel_gradient_task, &job);
 }

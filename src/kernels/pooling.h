@@ -28,6 +28,11 @@ TK__TASK(tk__pooling_task, tk__pooling_job) {
     }
 }
 
+// About how many rows of outputs the first `pixels` of the images give. For all, it is exact.
+TK__PRIVATE int64_t tk__rows_pooled_by(const tk__window *window, int64_t pixels) {
+    return pixels / window->x.input * window->y.output / window->y.input;
+}
+
 TK__PRIVATE void tk__pooling_kernel(tk_context *tk, const tk__window *window, float *y,
                                     float *winners, const float *x) {
     tk__pooling_job job = {tk, window, y, x, winners, NULL, TK__ZERO};

@@ -35,7 +35,7 @@ enum {
 };
 enum {
     TK__NORM_TABLE = TK__NORM_X + 1,
-    TK__NORM_MAPPED,
+    TK__NORM_MAXIMA,
     TK__NORM_OUTPUT,
     TK__NORM_WINNERS
 };
@@ -79,10 +79,25 @@ TK__PRIVATE void tk__use_gradient_sums(tk_context *tk, const tk__node *node, con
     tk__give_gradient(tk, node, TK__NORM_BIAS_INPUT, d_bias);
 }
 
+// A block for dx. Writing over x or dy spares the cache the fetching of a third.
+TK__PRIVATE float *tk__norm_gradient_block(tk_context *tk, tk__node *node) {
+    const tk__batch_norm *norm = TK__SETTINGS(tk__batch_norm, node);
+    const float *x = tk__saved(node, TK__NORM_X);
+    if (!tk__is_shared(x) && !(norm->pools && tk__has_gaps(&norm->window)))
+        return (float *)tk__share(x);
+    return norm->pools ? tk__new_gradient(tk, node, TK__NORM_X) : tk__reuse_gradient(tk, node);
+}
+
+// What the norm was applied to: x, or its maxima.
+TK__PRIVATE const float *tk__mapped_values(const tk__node *node) {
+    return tk__saved(node,
+                     TK__SETTINGS(tk__batch_norm, node)->pools ? TK__NORM_MAXIMA : TK__NORM_X);
+}
+
 TK__PRIVATE void tk__batch_norm_backward(tk_context *tk, tk__node *node) {
     const tk__batch_norm *norm = TK__SETTINGS(tk__batch_norm, node);
     const float *x = tk__saved(node, TK__NORM_X);
-    const float *mapped = tk__saved(node, TK__NORM_MAPPED); // x, or its maxima
+    const float *mapped = tk__mapped_values(node);
     tk__channel_map map = tk__batch_norm_map(norm, tk__saved(node, TK__NORM_TABLE));
     // With a shortcut, only the saved output tells where the ReLU was open.
     bool adds = node->inputs[TK__NORM_SHORTCUT] != NULL;
@@ -101,7 +116,7 @@ TK__PRIVATE void tk__batch_norm_backward(tk_context *tk, tk__node *node) {
     tk__use_gradient_sums(tk, node, map.scale, sums);
     float *dx = NULL;
     if (node->wants_grad[TK__NORM_X] && !tk_failed(tk))
-        dx = norm->pools ? tk__new_gradient(tk, node, TK__NORM_X) : tk__reuse_gradient(tk, node);
+        dx = tk__norm_gradient_block(tk, node);
     if (dx && norm->pools)
         tk__norm_pool_gradient_kernel(tk, &norm->window, &map, sums, dx, x, mapped,
                                       tk__saved(node, TK__NORM_WINNERS), node->grad);
@@ -116,7 +131,7 @@ TK__PRIVATE float *tk__remake_batch_norm(tk_context *tk, const tk__node *node) {
     tk__channel_map map = tk__batch_norm_map(norm, tk__saved(node, TK__NORM_TABLE));
     float *y = tk__new_floats(tk, tk__numel(node->output));
     if (y)
-        tk__map_channels_kernel(tk, &map, y, tk__saved(node, TK__NORM_MAPPED), NULL,
+        tk__map_channels_kernel(tk, &map, y, tk__mapped_values(node), NULL,
                                 tk__numel(node->output) / tk__max(norm->channels, 1));
     return y;
 }
@@ -129,10 +144,11 @@ TK__PRIVATE void tk__blend_into(tk__tensor *running, const float *batch, double 
                             momentum * batch_factor * (double)batch[c]);
 }
 
-// Puts the means and variances in `table`, and updates the running ones in training.
+// Puts the means and variances in `table`. In training it updates the running ones, and does the
+// `pooling`, if given.
 TK__PRIVATE bool tk__batch_statistics(tk_context *tk, const tk__batch_norm *norm,
                                       const tk_batch_norm_desc *options, const tk__tensor *x,
-                                      float *table) {
+                                      float *table, const tk__pooling_job *pooling) {
     int64_t channels = norm->channels;
     tk__tensor *mean = tk__optional_vector(tk, options->running_mean, channels, "the running mean");
     tk__tensor *variance =
@@ -155,7 +171,7 @@ TK__PRIVATE bool tk__batch_statistics(tk_context *tk, const tk__batch_norm *norm
         }
         return true;
     }
-    tk__moments_kernel(tk, table, tk__values(x), norm->rows, channels);
+    tk__moments_kernel(tk, table, tk__values(x), norm->rows, channels, pooling);
     if (mean && !tk_failed(tk) && tk__make_writable(tk, mean) && tk__make_writable(tk, variance)) {
         double momentum = tk__optional_or(options->momentum, 0.1);
         tk__blend_into(mean, table, 1, momentum);
@@ -181,18 +197,19 @@ TK__PRIVATE bool tk__check_batch_norm_options(tk_context *tk, tk_optional moment
            tk__check_range(tk, "epsilon", epsilon, 0, DBL_MAX);
 }
 
-// The block that the norm is applied to: x, or its maxima.
-TK__PRIVATE float *tk__values_to_map(tk_context *tk, const tk__batch_norm *norm, tk__node *node,
-                                     const tk__tensor *x, int64_t outputs) {
-    if (!norm->pools)
-        return (float *)tk__share(x->data);
-    float *maxima = tk__new_floats(tk, outputs);
-    float *winners = node ? tk__new_floats(tk, outputs) : NULL;
-    if (node)
-        node->saved[TK__NORM_WINNERS] = winners;
-    if (!tk_failed(tk))
-        tk__pooling_kernel(tk, &norm->window, maxima, winners, tk__values(x));
-    return maxima;
+// Gives the norm's pooling new blocks: one for the maxima, and one for the winners if the node
+// needs them.
+TK__PRIVATE tk__pooling_job tk__plan_norm_pooling(tk_context *tk, const tk__batch_norm *norm,
+                                                  tk__node *node, const tk__tensor *x,
+                                                  int64_t outputs) {
+    tk__pooling_job job = {tk, &norm->window, NULL, tk__values(x), NULL, NULL, TK__ZERO};
+    if (norm->pools)
+        job.target = tk__new_floats(tk, outputs);
+    if (norm->pools && node && !tk__pools_squares(&norm->window)) {
+        job.winners = tk__new_floats(tk, outputs);
+        node->saved[TK__NORM_WINNERS] = job.winners;
+    }
+    return job;
 }
 
 TK__PRIVATE tk__tensor *tk__normalize_batch(tk_context *tk, const tk__batch_norm *norm,
@@ -206,25 +223,28 @@ TK__PRIVATE tk__tensor *tk__normalize_batch(tk_context *tk, const tk__batch_norm
     tk__node *node =
         tk__record(tk, tk__batch_norm_backward, y, inputs, TK__NORM_INPUTS, norm, sizeof *norm);
     float *table = tk__new_floats(tk, TK__NORM_ROWS * norm->channels);
-    float *mapped = tk__values_to_map(tk, norm, node, x, tk__numel(y));
-    if (table && tk__batch_statistics(tk, norm, options, x, table)) {
+    tk__pooling_job pooling = tk__plan_norm_pooling(tk, norm, node, x, tk__numel(y));
+    float *maxima = pooling.target;
+    if (table && tk__batch_statistics(tk, norm, options, x, table, norm->pools ? &pooling : NULL)) {
+        if (norm->pools && norm->eval)
+            tk__pooling_kernel(tk, &norm->window, maxima, pooling.winners, tk__values(x));
         tk__complete_norm_table(table, norm->channels, tk__double_or(options->epsilon, 1e-5),
                                 tk__values(inputs[TK__NORM_WEIGHT_INPUT]),
                                 tk__values(inputs[TK__NORM_BIAS_INPUT]));
         tk__channel_map map = tk__batch_norm_map(norm, table);
-        tk__map_channels_kernel(tk, &map, tk__values(y), mapped,
+        tk__map_channels_kernel(tk, &map, tk__values(y), norm->pools ? maxima : tk__values(x),
                                 tk__values(inputs[TK__NORM_SHORTCUT]),
                                 tk__numel(y) / tk__max(norm->channels, 1));
     }
     if (node) {
         node->saved[TK__NORM_X] = tk__share(x->data);
         node->saved[TK__NORM_TABLE] = tk__share(table);
-        node->saved[TK__NORM_MAPPED] = tk__share(mapped);
+        node->saved[TK__NORM_MAXIMA] = tk__share(maxima);
         node->saved[TK__NORM_OUTPUT] = inputs[TK__NORM_SHORTCUT] ? tk__share(y->data) : NULL;
     }
     if (!inputs[TK__NORM_SHORTCUT])
         tk__offer_remaking(node, tk__remake_batch_norm);
-    tk__free(tk, mapped);
+    tk__free(tk, maxima);
     tk__free(tk, table);
     return y;
 }

@@ -18,7 +18,7 @@ TK__PRIVATE float *tk__fold_norm(tk_context *tk, const tk__folded_norm *folded, 
     const tk__tensor *weight = tk__optional_vector(tk, desc->weight, channels, "the weight");
     const tk__tensor *bias = tk__optional_vector(tk, desc->bias, channels, "the bias");
     float *table = tk__new_floats(tk, TK__NORM_ROWS * channels);
-    if (table && tk__batch_statistics(tk, &norm, desc, NULL, table)) {
+    if (table && tk__batch_statistics(tk, &norm, desc, NULL, table, NULL)) {
         tk__complete_norm_table(table, channels, tk__double_or(desc->epsilon, 1e-5),
                                 tk__values(weight), tk__values(bias));
         *map = tk__batch_norm_map(&norm, table);

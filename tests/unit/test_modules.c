@@ -157,11 +157,11 @@ static void check_close(tk_context *tk, tk_tensor a, tk_tensor b) {
 }
 
 // The layers give the same output and gradients in a sequence as one by one.
-static void check_fusion(tk_context *tk, tk_module *const *layers, int count, tk_shape shape) {
+static void check_fusion_on(tk_context *tk, tk_module *const *layers, int count, tk_module *biased,
+                            tk_tensor input) {
     tk_module *sequence = tk_sequential(tk, layers, count);
     tk_optimizer *optimizer = tk_sgd(tk, NULL);
     tk_optimize(optimizer, sequence, NULL);
-    tk_tensor input = tk_normal(tk, shape, 0, 1);
     tk_tensor results[2][3];
     tk_tensor weights = TK_NO_TENSOR;
     for (int fused = 0; fused < 2; fused++) {
@@ -175,13 +175,17 @@ static void check_fusion(tk_context *tk, tk_module *const *layers, int count, tk
         tk_backward(tk, tk_sum(tk, tk_mul(tk, y, weights), NULL));
         results[fused][0] = y;
         results[fused][1] = tk_grad(tk, x);
-        results[fused][2] = tk_grad(tk, tk_weight(layers[0], "bias"));
+        results[fused][2] = tk_grad(tk, tk_weight(biased, "bias"));
     }
     for (int i = 0; i < 3; i++)
         check_close(tk, results[1][i], results[0][i]);
     tk_set_grad_enabled(tk, false);
     check_close(tk, tk_forward(sequence, input), results[0][0]);
     tk_set_grad_enabled(tk, true);
+}
+
+static void check_fusion(tk_context *tk, tk_module *const *layers, int count, tk_shape shape) {
+    check_fusion_on(tk, layers, count, layers[0], tk_normal(tk, shape, 0, 1));
 }
 
 TEST(fused_layers_equal_separate_ones) {
@@ -214,6 +218,31 @@ TEST(batch_norm_takes_on_pooling_whatever_its_weights) {
     for (int weight = -1; weight <= 1; weight++) {
         tk_assign(tk, tk_weight(norm, "weight"), FLOATS(tk, S(3), 2, (float)weight, 0.5f));
         check_fusion(tk, layers, 3, S(4, 3, 9, 8));
+    }
+}
+
+// A convolution's output is the norm's alone, so its gradient is written over it. Equal pixels and
+// filters of 1 x 1 give windows with several maxima.
+TEST(batch_norm_takes_on_any_pooling_after_a_convolution) {
+    const tk_pool2d_desc pools[] = {{.kernel = {2}},
+                                    {.kernel = {3}, .stride = {2}, .padding = {1}},
+                                    {.kernel = {2}, .stride = {3}}};
+    tk_isa isas[4];
+    for (int i = available_isas(isas); i-- > 0;) {
+        tk_context *own = tk_create(&(tk_context_desc){.threads = 3, .max_isa = isas[i]});
+        tk_tensor input = tk_normal(own, S(5, 2, 14, 10), 0, 1);
+        for (int form = 0; form < 4 * COUNT_OF(pools); form++) {
+            tk_module *layers[] = {
+                tk_conv2d_layer(own,
+                                &(tk_conv2d_layer_desc){.inputs = 2, .outputs = 19, .kernel = {1}}),
+                tk_batch_norm_layer(own, &(tk_batch_norm_layer_desc){.channels = 19}),
+                tk_activation_layer(own, TK_ACT_RELU), tk_max_pool2d_layer(own, &pools[form / 4])};
+            tk_set_training(layers[1], form % 2);
+            check_fusion_on(own, layers, COUNT_OF(layers), layers[1],
+                            form / 2 % 2 ? tk_relu(own, input) : input);
+        }
+        CHECK_THAT(!tk_failed(own), "%s", tk_error(own));
+        tk_destroy(own);
     }
 }
 

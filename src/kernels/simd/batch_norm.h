@@ -120,3 +120,41 @@ TK__KERNEL void tk__isa(channel_input_gradient)(const tk__channel_map *map, cons
         }
     }
 }
+
+// The same behind max pooling of 2 x 2: dy is [width, channels], and x and dx are [2, 2 * width,
+// channels]. It finds the maxima again, and the first of equal values gets the gradient.
+TK__KERNEL void tk__isa(norm_pool_squares)(const tk__channel_map *map, const float *line, float *dx,
+                                           const float *x, const float *dy, int64_t width) {
+    int64_t channels = map->channels;
+    int64_t row_size = 2 * width * channels;
+    const int64_t places[] = {0, channels, row_size, row_size + channels};
+    tk__vec zero = tk__vset(0.0f);
+    for (int64_t pixel = 0; pixel < width * channels; pixel += channels) {
+        for (int64_t c = 0; c < channels; c += TK__LANES) {
+            int64_t left = channels - c;
+            int64_t at = 2 * pixel + c;
+            tk__vec values[4];
+            TK__UNROLL
+            for (int i = 0; i < 4; i++) {
+                values[i] = tk__vget(x + at + places[i], left);
+                tk__prefetch(x + at + places[i] + 2 * row_size);
+            }
+            tk__prefetch(dy + pixel + c + width * channels);
+            tk__vec best = tk__vmax(tk__vmax(values[0], values[1]), tk__vmax(values[2], values[3]));
+            tk__vec mean = tk__vget(map->mean + c, left);
+            tk__vec scale = tk__vget(map->scale + c, left);
+            tk__vec intercept = tk__vget(line + c, left);
+            tk__vec slope = tk__vget(line + channels + c, left);
+            tk__vec grad =
+                tk__isa(ungate)(map->relu, tk__vget(dy + pixel + c, left), tk__vsub(best, mean),
+                                scale, tk__vget(map->bias + c, left));
+            TK__UNROLL
+            for (int i = 0; i < 4; i++) {
+                tk__vec own_part = tk__vfma(tk__vsub(values[i], mean), slope, intercept);
+                tk__vec won = tk__vif_equal(values[i], best, grad, zero);
+                tk__vput(dx + at + places[i], tk__vfma(won, scale, own_part), left);
+                grad = tk__vif_equal(values[i], best, zero, grad);
+            }
+        }
+    }
+}
