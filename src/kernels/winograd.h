@@ -10,8 +10,9 @@
 
 #include "kernels/winograd_planes.h"
 
-#define TK__WINOGRAD_TILES 24 // that a task transforms at a time
-#define TK__WINOGRAD_DEPTH 48 // the same for the filters' gradient, which sums over them
+#define TK__WINOGRAD_TILES 18        // that a task transforms at a time
+#define TK__WINOGRAD_DEPTH 32        // the same for the filters' gradient, which sums over them
+#define TK__WINOGRAD_SHARED_TILES 96 // that a task takes, if they are transformed already
 
 // The transforms pay off with enough channels and pixels. They work in whole vectors.
 TK__PRIVATE bool tk__suits_winograd(const tk__window *window, int64_t outputs) {
@@ -108,14 +109,18 @@ TK__PRIVATE tk__planes tk__share_tiles(tk_context *tk, tk__winograd_transform tr
     return job.planes;
 }
 
-// An item is 16 inputs by a block of outputs.
+// An item of the shared filters is 16 inputs by this many outputs.
+TK__PRIVATE int64_t tk__filter_item_width(const tk_context *tk) {
+    return tk->threads > 4 ? 16 : TK__WINOGRAD_BLOCK;
+}
+
 TK__TASK(tk__shared_filters_task, tk__winograd_job) {
     const tk__filter_bank *filters = &job->filters;
     int64_t down = filters->inputs / 16;
+    int64_t width = tk__filter_item_width(job->tk);
     for (int64_t item = begin; item < end; item++) {
         tk__range inputs = tk__range_from(item % down * 16, 16, filters->inputs);
-        tk__range outputs =
-            tk__range_from(item / down * TK__WINOGRAD_BLOCK, TK__WINOGRAD_BLOCK, filters->outputs);
+        tk__range outputs = tk__range_from(item / down * width, width, filters->outputs);
         tk__planes planes = tk__planes_from(job->filter_planes, inputs.begin, outputs.begin);
         tk__transform_filters(job->tk, filters, inputs, outputs, &planes,
                               (float *)tk__scratch(job->tk, thread));
@@ -182,9 +187,12 @@ TK__PRIVATE void tk__winograd_kernel(tk_context *tk, const tk__window *window,
     int64_t blocks = tk__ceil_div(outputs, width);
     bool shares_tiles = job.tiles < outputs;
     if (shares_tiles) {
-        width = tk__min(width, TK__WINOGRAD_BLOCK / 2);
+        // Half a block keeps a task's filters small, but a whole one may be needed to fill the
+        // tile.
+        if (tk__simd(tk, tile_columns) < TK__WINOGRAD_BLOCK || blocks < 2 * (int64_t)tk->threads)
+            width = tk__min(width, TK__WINOGRAD_BLOCK / 2);
         job.task_tiles =
-            tk__tiles_of_a_task(&job, 4 * TK__WINOGRAD_TILES, tk__ceil_div(outputs, width));
+            tk__tiles_of_a_task(&job, TK__WINOGRAD_SHARED_TILES, tk__ceil_div(outputs, width));
         job.task_inputs = tk__min(inputs, TK__WINOGRAD_BLOCK);
         job.task_outputs = width;
         job.x_planes = tk__share_tiles(tk, TK__FROM_INPUTS, &job.x, job.tiles);
@@ -202,7 +210,8 @@ TK__PRIVATE void tk__winograd_kernel(tk_context *tk, const tk__window *window,
     job.y_planes = tk__plan_planes(job.task_tiles, width);
     if (tk__reserve_own_planes(tk, &job, inputs)) {
         if (!shares_tiles)
-            tk__parallel(tk, inputs / 16 * blocks, 1, tk__shared_filters_task, &job);
+            tk__parallel(tk, inputs / 16 * tk__ceil_div(outputs, tk__filter_item_width(tk)), 1,
+                         tk__shared_filters_task, &job);
         tk__parallel(
             tk, tk__ceil_div(job.tiles, job.task_tiles) * tk__ceil_div(outputs, job.task_outputs),
             1, tk__winograd_task, &job);
@@ -226,6 +235,22 @@ TK__PRIVATE void tk__winograd_input_gradient(tk_context *tk, const tk__window *w
     tk__winograd_kernel(tk, &back, dx, dy, filters, window->channels, true);
 }
 
+TK__PRIVATE int64_t tk__filter_blocks(const tk__winograd_job *job) {
+    return tk__ceil_div(job->x.channels, job->task_inputs) *
+           tk__ceil_div(job->y.channels, job->task_outputs);
+}
+
+// Halves the longer side of the blocks until there are enough, which changes no sum.
+TK__PRIVATE void tk__shrink_filter_blocks(tk__winograd_job *job, int64_t enough) {
+    while (tk__filter_blocks(job) < enough) {
+        int64_t *side =
+            job->task_inputs >= job->task_outputs ? &job->task_inputs : &job->task_outputs;
+        if (*side == 16)
+            return;
+        *side = tk__round_up(*side / 2, 16);
+    }
+}
+
 // An item sums a block of inputs by outputs over a piece of the tiles, while still in the
 // transformed space, and transforms only the sum back.
 TK__TASK(tk__winograd_filter_task, tk__winograd_job) {
@@ -238,7 +263,7 @@ TK__TASK(tk__winograd_filter_task, tk__winograd_job) {
     tk__panel panel = TK__ZERO;
     panel.a_depth = tk__fill_offsets(scratch, step, own.x_planes.width);
     int64_t down = tk__ceil_div(job->x.channels, job->task_inputs);
-    int64_t blocks = down * tk__ceil_div(job->y.channels, job->task_outputs);
+    int64_t blocks = tk__filter_blocks(job);
     for (int64_t item = begin; item < end; item++) {
         tk__range inputs =
             tk__range_from(item % down * job->task_inputs, job->task_inputs, job->x.channels);
@@ -274,17 +299,17 @@ TK__PRIVATE void tk__winograd_filter_gradient(tk_context *tk, const tk__window *
                                               int64_t outputs) {
     tk__winograd_job job = tk__winograd_job_of(tk, window, x, dy, d_filters, outputs);
     bool shares_tiles = job.tiles <= tk__min(window->channels, outputs);
-    // Where the tiles are shared, smaller blocks cost little, and change no sum.
-    bool is_cut_finely = shares_tiles && tk->threads > 4;
-    job.task_inputs = tk__min(window->channels, is_cut_finely ? 16 : TK__WINOGRAD_BLOCK);
+    job.task_inputs = tk__min(window->channels, TK__WINOGRAD_BLOCK);
     job.task_outputs = tk__min(outputs, TK__WINOGRAD_BLOCK);
-    int64_t blocks =
-        tk__ceil_div(window->channels, job.task_inputs) * tk__ceil_div(outputs, job.task_outputs);
+    int64_t blocks = tk__filter_blocks(&job);
     int64_t pieces = 1; // by the shape alone, since they are summed
-    while (!shares_tiles && pieces * blocks < 64 && job.tiles / pieces >= 4 * TK__WINOGRAD_DEPTH)
+    while (!shares_tiles && pieces * blocks < 64 && job.tiles / pieces >= 6 * TK__WINOGRAD_DEPTH)
         pieces *= 2;
     job.task_tiles = tk__ceil_div(job.tiles, pieces);
     pieces = tk__ceil_div(job.tiles, job.task_tiles);
+    // Where the tiles are shared, smaller blocks cost little.
+    int64_t tasks = shares_tiles ? 4 * (int64_t)tk->threads : tk->threads;
+    tk__shrink_filter_blocks(&job, tk__ceil_div(tasks, pieces));
     job.filter_planes = tk__plan_planes(job.task_inputs, job.task_outputs);
     job.x_planes = shares_tiles ? tk__share_tiles(tk, TK__FROM_INPUTS, &job.x, job.tiles)
                                 : tk__plan_planes(TK__WINOGRAD_DEPTH, job.task_inputs);
@@ -294,7 +319,7 @@ TK__PRIVATE void tk__winograd_filter_gradient(tk_context *tk, const tk__window *
     float *copies = pieces > 1 ? tk__new_floats(tk, pieces * size) : NULL;
     job.filters.data = pieces > 1 ? copies : d_filters;
     if (tk__reserve_own_planes(tk, &job, shares_tiles ? job.tiles : TK__WINOGRAD_DEPTH)) {
-        tk__parallel(tk, pieces * blocks, 1, tk__winograd_filter_task, &job);
+        tk__parallel(tk, pieces * tk__filter_blocks(&job), 1, tk__winograd_filter_task, &job);
         if (copies)
             tk__sum_kernel(tk, d_filters, copies, 1, pieces, size);
     }

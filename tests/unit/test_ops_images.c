@@ -21,7 +21,9 @@ TEST(op_conv_by_winograd) {
                    {&conv_op, "nn", {S(1, 80, 14, 19), S(16, 80, 3, 3)}, {1, 1, 0, 3}},
                    {&conv_op, "nn", {S(49, 32, 5, 5), S(32, 32, 3, 3)}, {1, 1, 1, 1}},
                    // Fewer tiles than channels, and blocks of channels that are not whole.
-                   {&conv_op, "nn", {S(3, 80, 8, 8), S(48, 80, 3, 3)}, {1, 1, 1, 1}});
+                   {&conv_op, "nn", {S(3, 80, 8, 8), S(48, 80, 3, 3)}, {1, 1, 1, 1}},
+                   // Enough outputs for each thread to take whole blocks.
+                   {&conv_op, "nn", {S(3, 16, 8, 8), S(400, 16, 3, 3)}, {1, 1, 1, 1}});
 }
 
 TEST(op_conv_of_random_geometry) {

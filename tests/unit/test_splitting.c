@@ -41,6 +41,11 @@ static tk_tensor convolution(tk_context *tk, tk_tensor x) {
     return tk_conv2d(tk, x, filters, TK_NO_TENSOR, &(tk_conv2d_desc){.padding = {1}});
 }
 
+static tk_tensor winograd(tk_context *tk, tk_tensor x) {
+    tk_tensor filters = tk_require_grad(tk, tk_normal(tk, TK_SHAPE(64, 32, 3, 3), 0, 1));
+    return tk_conv2d(tk, x, filters, TK_NO_TENSOR, &(tk_conv2d_desc){.padding = {1}});
+}
+
 static tk_tensor overlapping_pool(tk_context *tk, tk_tensor x) {
     return tk_max_pool2d(tk, x, &(tk_pool2d_desc){.kernel = {3}, .stride = {2}, .padding = {1}});
 }
@@ -68,9 +73,7 @@ typedef struct large_op {
     const char *name;
     tk_tensor (*run)(tk_context *tk, tk_tensor x);
     tk_shape shape;
-    // Those on weights, statistics and other small tensors; and for images the one that turns the
-    // gradient back to [N, C, H, W], which has a task for each image and block of channels.
-    int narrow_jobs;
+    int narrow_jobs; // those on weights, statistics and other small tensors
 } large_op;
 
 static tk_tensor loss_of(tk_context *tk, tk_tensor y) {
@@ -96,11 +99,12 @@ TEST(large_ops_split_among_64_threads) {
         {"attention", attention, TK_SHAPE(8, 64, 256), 2},
         {"layer norm", layer_norm, TK_SHAPE(2048, 256), 0},
         {"batch norm", batch_norm, TK_SHAPE(16384, 64), 1},
-        {"convolution", convolution, TK_SHAPE(4, 16, 128, 128), 2},
-        {"an overlapping pool", overlapping_pool, TK_SHAPE(2, 64, 192, 64), 1},
-        {"a pool with gaps", pool_with_gaps, TK_SHAPE(2, 64, 192, 64), 1},
-        {"a norm and an overlapping pool", norm_and_overlapping_pool, TK_SHAPE(2, 64, 192, 64), 5},
-        {"a norm and a pool with gaps", norm_and_pool_with_gaps, TK_SHAPE(2, 64, 192, 64), 5},
+        {"convolution", convolution, TK_SHAPE(4, 16, 128, 128), 1},
+        {"a convolution by Winograd", winograd, TK_SHAPE(72, 32, 14, 14), 8},
+        {"an overlapping pool", overlapping_pool, TK_SHAPE(2, 64, 192, 64), 0},
+        {"a pool with gaps", pool_with_gaps, TK_SHAPE(2, 64, 192, 64), 0},
+        {"a norm and an overlapping pool", norm_and_overlapping_pool, TK_SHAPE(2, 64, 192, 64), 4},
+        {"a norm and a pool with gaps", norm_and_pool_with_gaps, TK_SHAPE(2, 64, 192, 64), 4},
     };
     for (const large_op *op = ops; op < ops + COUNT_OF(ops); op++) {
         census seen;

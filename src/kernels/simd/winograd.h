@@ -69,8 +69,10 @@ TK__INLINE void tk__isa(to_planes)(const tk__winograd_square *square, int64_t at
             in[y] = halfway[y][x];
         tk__isa(winograd_spread)(out, in, matrix, side);
         TK__UNROLL
-        for (int y = 0; y < TK__WINOGRAD_SIDE; y++, planes += stride)
+        for (int y = 0; y < TK__WINOGRAD_SIDE; y++, planes += stride) {
             tk__vstore(planes, out[y]);
+            tk__prefetch(planes + 2 * TK__LINE_FLOATS);
+        }
     }
 }
 
