@@ -115,7 +115,8 @@ TK__TASK(tk__step_gates_task, tk__recurrent_step) {
 }
 
 // Forward, from_hidden = hidden W' + bias; backward, d_hidden += d_from_hidden W. An item is a
-// strip of sequences by a tile of W, which stays in the cache while the strips cross it.
+// strip of sequences by a tile of W, which stays in the cache while the strips cross it. Every
+// other step takes the tiles in reverse, and so starts with those that are still there.
 TK__TASK(tk__step_product_task, tk__recurrent_step) {
     const tk__recurrent_job *whole = job->whole;
     tk__panel tile = whole->weight;
@@ -125,7 +126,8 @@ TK__TASK(tk__step_product_task, tk__recurrent_step) {
     int64_t a_stride = is_backward ? whole->plan.steps * tile.depth : tile.depth;
     float *c = is_backward ? whole->hidden : whole->from_hidden;
     int64_t strips = tk__ceil_div(job->count, TK__TILE_ROWS);
-    for (int64_t item = begin; item < end; item++) {
+    for (int64_t turn = begin; turn < end; turn++) {
+        int64_t item = job->time % 2 == 0 ? turn : begin + end - 1 - turn;
         int64_t column = item / strips * tile.b_depth_stride;
         int64_t row = job->first + item % strips * TK__TILE_ROWS;
         tile.columns = tk__min(tile.b_depth_stride, columns - column);
