@@ -187,8 +187,7 @@ TK__PRIVATE void tk__winograd_kernel(tk_context *tk, const tk__window *window,
     int64_t blocks = tk__ceil_div(outputs, width);
     bool shares_tiles = job.tiles < outputs;
     if (shares_tiles) {
-        // Half a block keeps a task's filters small, but a whole one may be needed to fill the
-        // tile.
+        // Half a block keeps a task's filters small, but may not fill the register tile.
         if (tk__simd(tk, tile_columns) < TK__WINOGRAD_BLOCK || blocks < 2 * (int64_t)tk->threads)
             width = tk__min(width, TK__WINOGRAD_BLOCK / 2);
         job.task_tiles =
