@@ -2,7 +2,7 @@
 // L2 cache, packed tile by tile, and runs strips of six rows of A across it.
 #pragma once
 
-#include "kernels/gemm_packing.h"
+#include "kernels/gemm_ahead.h"
 #include "kernels/reduce.h"
 
 #define TK__TASK_ROWS 1536
@@ -15,26 +15,18 @@
 // A block of an operand that spans no more than this stays in the L2 cache without packing.
 #define TK__COMPACT_FLOATS 36864
 
-// The CPU fetches a run of memory ahead by itself, but only once it has missed the first lines. So
-// those of the next strip's rows are asked for now.
-TK__PRIVATE void tk__start_next_strip(const tk__panel *panel, int64_t row_stride) {
-    for (int64_t k = 0; k < tk__min(panel->depth, 6 * TK__LINE_FLOATS); k += TK__LINE_FLOATS) {
-        for (int64_t r = 0; r < TK__TILE_ROWS; r++)
-            tk__prefetch(panel->a[r] + TK__TILE_ROWS * row_stride + panel->a_depth[k]);
-    }
-}
-
 // Runs `count` rows from `first` across the block of B that the panel holds. `c` points at the
 // panel's first column, and `packed` at the copy of these rows of A, if there is one.
-TK__PRIVATE void tk__gemm_rows(const tk__gemm_plan *plan, const float *packed, tk__panel *panel,
-                               float *c, int64_t first, int64_t count, bool is_last) {
+// `next_block` is the part of A that will be packed next, if that should be fetched.
+TK__PRIVATE void tk__gemm_rows(const tk__gemm_plan *plan, const float *packed,
+                               const float *next_block, tk__panel *panel, float *c, int64_t first,
+                               int64_t count, bool is_last) {
     const tk__gemm *gemm = &plan->gemm;
     bool activates = is_last && gemm->out.activated;
     int64_t a_rows[TK__BLOCK_ROWS];
     int64_t c_rows[TK__BLOCK_ROWS];
     tk__axis_offsets(&gemm->a_rows, first, count, a_rows);
     tk__axis_offsets(&gemm->c_rows, first, count, c_rows);
-    int64_t fetches_until = packed || !tk__is_line(&gemm->a_rows) ? 0 : plan->rows - first;
     panel->relu = activates && gemm->out.activation == TK_ACT_RELU;
     for (int64_t row = 0; row < count; row += TK__TILE_ROWS) {
         panel->rows = tk__min(TK__TILE_ROWS, count - row);
@@ -44,8 +36,16 @@ TK__PRIVATE void tk__gemm_rows(const tk__gemm_plan *plan, const float *packed, t
                 packed ? packed + row * panel->depth + real : gemm->a + a_rows[row + real];
             panel->c[r] = c + c_rows[row + real];
         }
-        if (row + 2 * TK__TILE_ROWS <= fetches_until)
+        const float **listed = panel->ahead;
+        int64_t next_rows = tk__min(TK__TILE_ROWS, plan->rows - first - row - TK__TILE_ROWS);
+        if (plan->fetches_ahead && next_rows > 0)
+            listed = tk__list_next_strip(listed, gemm, panel, next_rows, activates);
+        else if (next_rows == TK__TILE_ROWS && !packed && tk__is_line(&gemm->a_rows))
             tk__start_next_strip(panel, gemm->a_rows.strides[2]);
+        if (next_block)
+            listed =
+                tk__list_next_block(listed, gemm, next_block, panel->depth, row / TK__TILE_ROWS);
+        panel->ahead_count = listed - panel->ahead;
         tk__simd(plan->tk, gemm_panel)(panel);
         if (is_last && gemm->finish)
             gemm->finish(plan->tk, gemm->finish_job, panel->c[0], panel->rows, panel->columns);
@@ -65,24 +65,32 @@ TK__PRIVATE void tk__gemm_block(const tk__gemm_plan *plan, const tk__gemm_buffer
     int64_t end_column = tk__min(first_column + plan->task_columns, gemm->columns);
     int64_t start = piece * plan->piece_depth;
     int64_t end = tk__min(start + plan->piece_depth, plan->depth);
+    const float *runs[TK__MOST_RUNS];
     tk__panel panel = TK__ZERO;
+    panel.ahead = runs;
     panel.a_depth = plan->packs_a ? buffers->packed_depth : buffers->a_depth;
     for (int64_t k = start; k < end; k += plan->block_depth) {
         panel.depth = tk__min(plan->block_depth, end - k);
         panel.accumulate = k > start || gemm->accumulates;
         tk__axis_offsets(&gemm->a_depth, k, panel.depth, buffers->a_depth);
         bool is_last = k + panel.depth == end;
-        for (int64_t column = first_column; column < end_column; column += TK__BLOCK_COLUMNS) {
-            panel.columns = tk__min(TK__BLOCK_COLUMNS, end_column - column);
+        for (int64_t column = first_column; column < end_column; column += plan->block_columns) {
+            panel.columns = tk__min(plan->block_columns, end_column - column);
             panel.bias = gemm->out.bias && k == 0 ? gemm->out.bias + column : NULL;
             tk__gemm_load_b(plan, buffers, &panel, k, column);
             for (int64_t row = 0; row < rows; row += TK__BLOCK_ROWS) {
                 int64_t count = tk__min(TK__BLOCK_ROWS, rows - row);
                 float *packed =
                     plan->packs_a ? buffers->a + row % tk__packed_rows(plan) * panel.depth : NULL;
-                if (packed && column == first_column)
+                bool packs = packed && column == first_column;
+                if (packs)
                     tk__pack_a(gemm, buffers->a_depth, packed, first_row + row, count, panel.depth);
-                tk__gemm_rows(plan, packed, &panel, c + column, first_row + row, count, is_last);
+                const float *next_block = NULL;
+                if (packs && plan->fetches_ahead && row + count < rows)
+                    next_block = gemm->a + buffers->a_depth[0] +
+                                 (first_row + row + count) * gemm->a_rows.strides[2];
+                tk__gemm_rows(plan, packed, next_block, &panel, c + column, first_row + row, count,
+                              is_last);
             }
         }
     }
@@ -143,7 +151,7 @@ TK__PRIVATE int64_t tk__gemm_cut_c(tk__gemm_plan *plan, int64_t threads) {
     int64_t strips = tk__ceil_div(plan->rows, TK__TILE_ROWS);
     int64_t tiles = tk__ceil_div(plan->gemm.columns, width);
     int64_t row_cuts = tk__ceil_div(plan->rows, TK__TASK_ROWS);
-    int64_t column_cuts = tk__ceil_div(plan->gemm.columns, TK__BLOCK_COLUMNS);
+    int64_t column_cuts = tk__ceil_div(plan->gemm.columns, plan->block_columns);
     if (plan->packs_a && column_cuts > 1) {
         row_cuts = tk__ceil_div(plan->rows, TK__WIDE_TASK_ROWS);
         column_cuts = tk__ceil_div(plan->gemm.columns, TK__WIDE_TASK_COLUMNS);
@@ -193,6 +201,10 @@ TK__PRIVATE void tk__gemm_kernel(tk_context *tk, const tk__gemm *gemm) {
     tk__gemm_cut_depth(&plan);
     plan.packs_a = plan.block_depth * gemm->a_depth.strides[2] > TK__COMPACT_FLOATS / 4;
     plan.packs_b = tk__gemm_needs_packed_b(&plan);
+    plan.fetches_ahead = tk__gemm_fetches_ahead(&plan);
+    // An A that outgrows the cache comes from memory again for each block, so the blocks are wider.
+    bool streams_a = !plan.packs_a && plan.rows * plan.block_depth > TK__CACHED_FLOATS;
+    plan.block_columns = (plan.fetches_ahead && streams_a ? 2 : 1) * TK__BLOCK_COLUMNS;
     double worth = (double)plan.rows * (double)gemm->columns * (double)plan.depth *
                    (double)(gemm->extra_batches + 1) / TK__TASK_PRODUCTS;
     int64_t threads = worth < tk->threads ? tk__max((int64_t)worth, 1) : tk->threads;

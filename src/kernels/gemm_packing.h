@@ -17,10 +17,12 @@ typedef struct tk__gemm_plan {
     int64_t pieces; // of the depth, each summed into its own copy of C
     int64_t piece_depth;
     int64_t block_depth;
+    int64_t block_columns;
     int64_t task_rows;
     int64_t task_columns;
     bool packs_a;
     bool packs_b;
+    bool fetches_ahead;
 } tk__gemm_plan;
 
 // A task's scratch memory.
@@ -34,14 +36,14 @@ typedef struct tk__gemm_buffers {
 
 // How many rows of A a task holds packed at a time.
 TK__PRIVATE int64_t tk__packed_rows(const tk__gemm_plan *plan) {
-    return plan->task_columns > TK__BLOCK_COLUMNS ? plan->task_rows : TK__BLOCK_ROWS;
+    return plan->task_columns > plan->block_columns ? plan->task_rows : TK__BLOCK_ROWS;
 }
 
 // Lays the buffers out in `scratch`, unless that is NULL. Returns the bytes that they take.
 TK__PRIVATE size_t tk__gemm_lay_out(const tk__gemm_plan *plan, void *scratch,
                                     tk__gemm_buffers *buffers) {
     int64_t b_size =
-        plan->packs_b ? plan->block_depth * tk__min(plan->task_columns, TK__BLOCK_COLUMNS) : 0;
+        plan->packs_b ? plan->block_depth * tk__min(plan->task_columns, plan->block_columns) : 0;
     int64_t a_size = plan->packs_a ? plan->block_depth * tk__packed_rows(plan) : 0;
     if (scratch) {
         buffers->b = (float *)scratch;

@@ -50,6 +50,12 @@ TEST(op_matmul_keeps_a_packed_operand_for_several_blocks) {
                    {&matmul_op, "nn", {S(519, 37), S(530, 519)}, {1, 1}});
 }
 
+TEST(op_matmul_fetches_ahead_in_large_products) {
+    // Wide blocks with a ragged last one and a short last strip; then a packed A in several blocks.
+    CHECK_OP_CASES({&matmul_op, "nn", {S(523, 509), S(329, 509)}, {0, 1}},
+                   {&matmul_op, "nn", {S(521, 389), S(521, 131)}, {1, 0}});
+}
+
 TEST(op_batch_norm) {
     for (int evaluates = 0; evaluates < 2; evaluates++) {
         CHECK_OP_CASES({&batch_norm_op, "nnn", {S(7, 19), S(19), S(19)}, {evaluates}},

@@ -6,6 +6,7 @@
 
 #define TK__TILE_ROWS 6
 #define TK__LINE_FLOATS (TK__CACHE_LINE / 4)
+#define TK__RUN_FLOATS 64 // what a tile fetches ahead at a time
 
 // A strip of C, TK__TILE_ROWS high at most: C[r][j] (+)= sum over k of A[r][k] * B[k][j].
 typedef struct tk__panel {
@@ -21,4 +22,7 @@ typedef struct tk__panel {
     const float *bias; // for each column; optional
     bool accumulate;
     bool relu;
+    // Optional: the starts of runs that later strips need. AVX-512's tile fetches them as it goes.
+    const float **ahead;
+    int64_t ahead_count;
 } tk__panel;

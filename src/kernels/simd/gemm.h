@@ -41,11 +41,17 @@ TK__INLINE void tk__isa(gemm_store)(const tk__panel *panel, tk__vec *sums, int64
     }
 }
 
+TK__INLINE void tk__isa(fetch_run)(const float *run) {
+    TK__UNROLL
+    for (int i = 0; i < TK__RUN_FLOATS; i += TK__LINE_FLOATS)
+        tk__prefetch_to_l2(run + i);
+}
+
 // One tile of C, held in registers while k runs. Each step loads `vectors` vectors of B and
 // broadcasts `rows` values of A, for rows * vectors multiply-adds. Both counts are constants
 // where this is inlined, so the loops over them unroll and `sums` never touches memory.
 TK__INLINE void tk__isa(gemm_tile)(const tk__panel *panel, const float *b, int64_t column, int rows,
-                                   int vectors) {
+                                   int vectors, const float *const *ahead, int64_t fetches) {
     tk__vec sums[TK__TILE_VECTORS][TK__TILE_ROWS];
     const float *a[TK__TILE_ROWS];
     TK__UNROLL
@@ -54,25 +60,32 @@ TK__INLINE void tk__isa(gemm_tile)(const tk__panel *panel, const float *b, int64
         TK__UNROLL
         for (int v = 0; v < vectors; v++) {
             sums[v][r] = tk__vset(0.0f);
-            if (v * TK__LANES % TK__LINE_FLOATS == 0)
+            if (fetches == 0 && v * TK__LANES % TK__LINE_FLOATS == 0)
                 tk__prefetch(panel->c[r] + column + v * TK__LANES);
         }
     }
 
+    // The fetches are spread evenly, since a burst would hold up the loads of B behind it.
     const int64_t *end = panel->a_depth + panel->depth;
-    for (const int64_t *offset = panel->a_depth; offset < end; offset++) {
-        tk__vec b_row[TK__TILE_VECTORS];
-        TK__UNROLL
-        for (int v = 0; v < vectors; v++)
-            b_row[v] = tk__vload(b + v * TK__LANES);
-        TK__UNROLL
-        for (int r = 0; r < rows; r++) {
-            tk__vec a_value = tk__vset(a[r][*offset]);
+    int64_t gap = fetches > 0 ? panel->depth / fetches : 0;
+    for (const int64_t *offset = panel->a_depth; offset < end; fetches--) {
+        const int64_t *stop = fetches > 1 ? offset + gap : end;
+        if (fetches > 0)
+            tk__isa(fetch_run)(*ahead++);
+        for (; offset < stop; offset++) {
+            tk__vec b_row[TK__TILE_VECTORS];
             TK__UNROLL
             for (int v = 0; v < vectors; v++)
-                sums[v][r] = tk__vfma(a_value, b_row[v], sums[v][r]);
+                b_row[v] = tk__vload(b + v * TK__LANES);
+            TK__UNROLL
+            for (int r = 0; r < rows; r++) {
+                tk__vec a_value = tk__vset(a[r][*offset]);
+                TK__UNROLL
+                for (int v = 0; v < vectors; v++)
+                    sums[v][r] = tk__vfma(a_value, b_row[v], sums[v][r]);
+            }
+            b += panel->b_depth_stride;
         }
-        b += panel->b_depth_stride;
     }
 
     TK__UNROLL
@@ -92,18 +105,30 @@ TK__INLINE void tk__isa(gemm_tile)(const tk__panel *panel, const float *b, int64
 
 TK__INLINE void tk__isa(gemm_tiles)(const tk__panel *panel, int rows) {
     const float *b = panel->b;
-    for (int64_t column = 0; column < panel->columns; column += tk__isa(tile_columns)) {
+    int64_t column = 0;
+#if TK__TILE_VECTORS == 4
+    // The whole tiles share the fetches.
+    bool fetches_ahead = rows == TK__TILE_ROWS && panel->ahead_count > 0;
+    int64_t tiles = fetches_ahead ? panel->columns / tk__isa(tile_columns) : 0;
+    for (int64_t done = 0; tiles > 0; tiles--, column += tk__isa(tile_columns)) {
+        int64_t fetches = (panel->ahead_count - done) / tiles;
+        tk__isa(gemm_tile)(panel, b, column, rows, TK__TILE_VECTORS, panel->ahead + done, fetches);
+        done += fetches;
+        b += panel->b_tile_stride;
+    }
+#endif
+    for (; column < panel->columns; column += tk__isa(tile_columns)) {
         int64_t left = panel->columns - column;
         if (left > (TK__TILE_VECTORS - 1) * TK__LANES)
-            tk__isa(gemm_tile)(panel, b, column, rows, TK__TILE_VECTORS);
+            tk__isa(gemm_tile)(panel, b, column, rows, TK__TILE_VECTORS, NULL, 0);
 #if TK__TILE_VECTORS == 4
         else if (left > 2 * TK__LANES)
-            tk__isa(gemm_tile)(panel, b, column, rows, 3);
+            tk__isa(gemm_tile)(panel, b, column, rows, 3, NULL, 0);
         else if (left > TK__LANES)
-            tk__isa(gemm_tile)(panel, b, column, rows, 2);
+            tk__isa(gemm_tile)(panel, b, column, rows, 2, NULL, 0);
 #endif
         else
-            tk__isa(gemm_tile)(panel, b, column, rows, 1);
+            tk__isa(gemm_tile)(panel, b, column, rows, 1, NULL, 0);
         b += panel->b_tile_stride;
     }
 }

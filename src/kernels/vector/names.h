@@ -71,8 +71,10 @@
 
 #ifdef __GNUC__
 #define tk__prefetch(address) __builtin_prefetch(address)
+#define tk__prefetch_to_l2(address) __builtin_prefetch(address, 0, 2)
 #else
 #define tk__prefetch(address) ((void)(address))
+#define tk__prefetch_to_l2(address) ((void)(address))
 #endif
 
 static const uint32_t tk__lane_numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
