@@ -39,11 +39,13 @@ def save_mlp(name: str, widths: list[int]) -> None:
 
 def network(name: str, data: Path, steps: int, **rest) -> Job:
     flags = f"--model {name} --data {shlex.quote(str(data))} --eval_samples {{held_out}} {RUN}"
+    ours = f"{{build}}/job_networks {flags}"
     return Job(
         name,
-        ours=f"{{build}}/job_networks {flags}",
+        ours=ours,
         peers={"PyTorch": f"{PEERS}/peer_small.py {flags}"},
         memory_goal=0.5,
+        untrained=f"{ours} --max_steps 1 --learning_rate 1e-30",  # It cannot take no step at all.
         sizes={"steps": (steps, 2), "held_out": (512, 32)},
         needs=(data,),
         **rest,
@@ -100,8 +102,8 @@ JOBS = [
         needs=(DIAMONDS,),
         prepare=split_diamonds,
     ),
-    network("lstm", DATA / "shakespeare.txt", 200, speed_goal=1.2, tolerance=0.05, untrained=5.55),
-    network("mobilenet", FASHION, 150, speed_goal=1.5, tolerance=0.2, untrained=2.3),
+    network("lstm", DATA / "shakespeare.txt", 200, speed_goal=1.2, tolerance=0.05),
+    network("mobilenet", FASHION, 150, speed_goal=1.5, tolerance=0.2),
     prediction("predict-small", 64, 32),
     prediction("predict-wide", 1024, 512),
 ]
