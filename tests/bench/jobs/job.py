@@ -41,6 +41,7 @@ class Job:
     tolerance: float  # how far each peer's `loss` may be from ours
     untrained: float | str | None  # `loss` before training, or a command for it; None: no training
     loss: str = "eval_loss"  # the result that shows that both sides did the same work
+    without_dropout: str = ""  # flags for one untimed run of each side; `tolerance` is for those
     at_least: float | None = None  # what `loss` must reach on every side, if it is a score
     rate: str = ""  # a result such as tokens_per_second, to compare in place of the time
     sizes: dict[str, tuple[object, object]] = field(default_factory=dict)  # (real, with --trial)

@@ -1,7 +1,7 @@
 """Fine-tuning and generation: the task programs beside tests/models/peer/, with the same flags.
 
-Both sides start from the same weights and train on the same batches, so only dropout, the decoding
-of pictures and rounding part their losses. The sizes aim at half a minute for the peer.
+Both sides start from the same weights and train on the same batches, so without dropout only the
+decoding of pictures and rounding part their losses. The sizes aim at half a minute for the peer.
 """
 
 import shlex
@@ -44,6 +44,11 @@ def fine_tuning(name: str, program: str, flags: str, peer_flags: str = "", **res
         untrained=f"{{build}}/{command} --prediction_loss_only",
         **rest,
     )
+
+
+def zeroing(*rates: str) -> str:
+    """Flags that set these keys of the config to zero, and leave out scoring and generation."""
+    return f"--config_overrides {','.join(f'{key}=0.0' for key in rates)} --prediction_loss_only"
 
 
 def image_job(name: str, checkpoint: str, flags: str, sizes: dict, **rest) -> Job:
@@ -95,7 +100,8 @@ JOBS = [
         --train_file {data}/sst2/train.csv --validation_file {data}/sst2/validation.csv""",
         speed_goal=1.8,
         memory_goal=0.7,
-        tolerance=0.04,
+        tolerance=0.001,
+        without_dropout=zeroing("dropout", "attention_dropout", "seq_classif_dropout"),
         sizes={"batch": (16, 4), "train": (208, 8), "eval": (128, 8)},
         needs=(DATA / "sst2",),
         checkpoint=DISTILBERT,
@@ -108,7 +114,8 @@ JOBS = [
         --train_file {data}/wikitext2/valid.txt --validation_file {data}/wikitext2/test.txt""",
         speed_goal=1.4,
         memory_goal=0.5,
-        tolerance=0.02,
+        tolerance=0.001,
+        without_dropout=zeroing("embd_pdrop", "attn_pdrop", "resid_pdrop"),
         sizes={"batch": (4, 1), "train": (16, 2), "eval": (4, 1)},
         needs=(DATA / "wikitext2",),
         checkpoint=GPT2,
@@ -123,7 +130,9 @@ JOBS = [
         --validation_file {{data}}/dialogsum/validation.jsonl""",
         speed_goal=1.5,
         memory_goal=0.7,
-        tolerance=0.06,
+        tolerance=0.001,
+        # In one batch, since the peer averages the batches' losses, and we the tokens'.
+        without_dropout=zeroing("dropout_rate") + " --per_device_eval_batch_size {eval}",
         sizes={"batch": (8, 2), "train": (32, 4), "eval": (16, 2)},
         needs=(DATA / "dialogsum",),
         checkpoint=T5,
@@ -134,7 +143,7 @@ JOBS = [
         "--learning_rate 2e-4",
         {"batch": (8, 1), "train": (24, 2), "eval": (8, 2)},
         peer_flags="--use_preprocessor",
-        tolerance=0.05,  # The sides' pixels differ slightly, and Adam's first steps magnify that.
+        tolerance=0.02,  # The sides' pixels differ slightly, and Adam's first steps magnify that.
     ),
     image_job(
         "resnet50",

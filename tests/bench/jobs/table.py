@@ -12,7 +12,9 @@ from jobs.running import JobError, expand, run
 from tabulating import heading, middle, ratios, row
 
 Rounds = list[dict[str, float]]
+Sides = tuple[Rounds, dict[str, Rounds]]  # ours, and the peers' by name
 GAIN_PER_TOLERANCE = 5  # Training must gain this many tolerances, or agreeing would prove little.
+GAIN_WITH_DROPOUT = 0.5  # the least, as a share of the gain without it
 
 
 def chosen_jobs(names: list[str] | None) -> list[Job]:
@@ -33,14 +35,27 @@ def missing_inputs(job: Job) -> list[str]:
     return missing
 
 
-def in_turns(job: Job, options: Namespace) -> tuple[Rounds, dict[str, Rounds]]:
+def in_turns(job: Job, options: Namespace) -> Sides:
     commands = [job.ours, *job.peers.values()]
     rounds = [[run(job, command, options) for command in commands] for _ in range(options.rounds)]
     ours, *theirs = map(list, zip(*rounds, strict=True))
     return ours, dict(zip(job.peers, theirs, strict=True))
 
 
-def print_row(job: Job, ours: Rounds, peers: dict[str, Rounds]) -> None:
+def run_without_dropout(job: Job, options: Namespace) -> Sides:
+    name, peer = next(iter(job.peers.items()))
+    ours, theirs = (run(job, f"{it} {job.without_dropout}", options) for it in (job.ours, peer))
+    return [ours], {f"{name} without dropout": [theirs]}
+
+
+def tolerance_cell(job: Job, ours: Rounds, peers: dict[str, Rounds]) -> str:
+    if not job.without_dropout:
+        return f"{job.tolerance:g}"
+    losses = (f"{middle(results, job.loss):.5g}" for results in (ours, *peers.values()))
+    return f"{job.tolerance:g} without dropout: {' and '.join(losses)}"
+
+
+def print_row(job: Job, ours: Rounds, peers: dict[str, Rounds], tolerance: str) -> None:
     if job.rate:
         name = max(peers, key=lambda peer: middle(peers[peer], job.rate))
         speeds = [ratios(job.rate, ours, peers[name]), "the same"]
@@ -62,7 +77,7 @@ def print_row(job: Job, ours: Rounds, peers: dict[str, Rounds]) -> None:
         f"{our_peak / leanest:.2g} ({our_peak:.1f} of {leanest:.1f} MB)",
         f"{job.memory_goal or 'none'}",
         f"{job.loss} {our_loss:.5g} and {their_loss:.5g}{start}",
-        f"{job.tolerance:g}",
+        tolerance,
     )
 
 
@@ -75,13 +90,22 @@ def check_losses(job: Job, ours: Rounds, peers: dict[str, Rounds]) -> None:
                 raise JobError(f"{job.loss} is {our:g}, but {their:g} for {name}")
 
 
+def gain_of(job: Job, rounds: Rounds) -> float:
+    rise = middle(rounds, job.loss) - job.untrained
+    return -rise if job.loss.endswith("loss") else rise
+
+
 def check_gain(job: Job, ours: Rounds) -> None:
     if job.untrained is None:
         return
-    rise = middle(ours, job.loss) - job.untrained
-    gain = -rise if job.loss.endswith("loss") else rise
-    if not gain >= GAIN_PER_TOLERANCE * job.tolerance:
+    if not (gain := gain_of(job, ours)) >= GAIN_PER_TOLERANCE * job.tolerance:
         raise JobError(f"training gains {gain:g}, too little for a tolerance of {job.tolerance:g}")
+
+
+def check_gain_with_dropout(job: Job, sides: dict[str, Rounds], gain_without: float) -> None:
+    for name, rounds in sides.items():
+        if not (gain := gain_of(job, rounds)) >= GAIN_WITH_DROPOUT * gain_without:
+            raise JobError(f"{name} gains {gain:g} with dropout, but {gain_without:g} without")
 
 
 def check_goal(job: Job, sides: dict[str, Rounds]) -> None:
@@ -101,11 +125,17 @@ def compare(job: Job, options: Namespace) -> None:
     if isinstance(job.untrained, str):
         job = replace(job, untrained=run(job, job.untrained, options)[job.loss])
     ours, peers = in_turns(job, options)
-    print_row(job, ours, peers)
-    check_losses(job, ours, peers)
-    if not options.trial:
-        check_gain(job, ours)
-        check_goal(job, {"trainkit": ours} | peers)
+    our_check, their_checks = (
+        run_without_dropout(job, options) if job.without_dropout else (ours, peers)
+    )
+    print_row(job, ours, peers, tolerance_cell(job, our_check, their_checks))
+    check_losses(job, our_check, their_checks)
+    if options.trial:
+        return
+    check_gain(job, our_check)
+    check_goal(job, {"trainkit": ours} | peers)
+    if job.without_dropout:
+        check_gain_with_dropout(job, {"trainkit": ours} | peers, gain_of(job, our_check))
 
 
 def jobs(options: Namespace) -> bool:

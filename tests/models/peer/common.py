@@ -14,6 +14,7 @@ from transformers.hf_argparser import string_to_bool
 IGNORED = -100
 COMMON_FLAGS = {
     "model_name_or_path": str,
+    "config_overrides": str,
     "train_file": str,
     "validation_file": str,
     "max_train_samples": int,
@@ -41,7 +42,13 @@ def parse_flags(kind=transformers.TrainingArguments, **flags):
     return training, task
 
 
+def config_overrides(task):
+    pairs = (pair.split("=") for pair in (task.config_overrides or "").split(",") if pair)
+    return {key: json.loads(value) for key, value in pairs}
+
+
 def load_model(kind, task, **changes):
+    changes |= config_overrides(task)
     return kind.from_pretrained(task.model_name_or_path, dtype=torch.float32, **changes)
 
 

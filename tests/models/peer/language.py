@@ -5,7 +5,15 @@ from pathlib import Path
 
 import torch
 import transformers
-from common import accuracy, fit, load_model, load_tokenizer, parse_flags, read_splits
+from common import (
+    accuracy,
+    config_overrides,
+    fit,
+    load_model,
+    load_tokenizer,
+    parse_flags,
+    read_splits,
+)
 
 LINES_AT_ONCE = 1000  # The scripts drop the remainder of each such group.
 
@@ -27,7 +35,7 @@ def load_causal_model(task):
         import peft
 
         name, adapters = peft.PeftConfig.from_pretrained(name).base_model_name_or_path, name
-    config = transformers.AutoConfig.from_pretrained(name)
+    config = transformers.AutoConfig.from_pretrained(name, **config_overrides(task))
     if getattr(config, "activation_function", None) == "gelu_new":
         config.activation_function = "gelu_pytorch_tanh"  # the same formula, as one kernel
     kind = transformers.AutoModelForCausalLM
