@@ -56,7 +56,7 @@ static double train(tk_context *tk, const tk_run_flags *run, const char *folder,
     tk_dataset *test_set = load(tk, folder, "t10k");
     tk_module *model = make_model(tk, is_cnn);
     if (strstr(folder, "fashion")) // other sets in these files have other classes
-        tk_set_label_names(model, clothes, CLASSES);
+        tk_set_label_names(model, (tk_texts){CLASSES, clothes});
     tk_print_summary(model);
 
     tk_trainer_desc desc = {

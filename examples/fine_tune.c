@@ -21,14 +21,13 @@ int main(int argc, char **argv) {
     tk_context *tk = tk_create(&(tk_context_desc){.threads = run.threads, .seed = run.seed});
 
     // The texts come first, since their labels decide the size of the model's new head.
-    tk_tokenized_table_desc table = {.source = {.path = given.train_file}};
+    tk_tokenized_dataset_desc table = {.source = TK_FILE(given.train_file)};
     table.tokenizer = tk_load_tokenizer(tk, given.model_name_or_path);
-    tk_split sets = tk_stratified_split(tk_tokenized_table(tk, &table), 0.1, run.seed);
+    tk_split sets = tk_stratified_split(tk_tokenized_dataset(tk, &table), 0.1, run.seed);
     tk_pretrained_desc head = {.head = TK_HEAD_SEQUENCE_CLASSIFICATION};
     head.labels = tk_class_count(sets.train);
     tk_pretrained pretrained = tk_from_pretrained(tk, given.model_name_or_path, &head);
-    tk_texts names = tk_class_names(sets.train);
-    tk_set_label_names(pretrained.model, names.items, names.count);
+    tk_set_label_names(pretrained.model, tk_class_names(sets.train));
 
     // The flags give the batch size, the duration, the optimizer and the checkpoints.
     tk_trainer_desc desc = {.model = pretrained.model, .eval = {.dataset = sets.eval}};

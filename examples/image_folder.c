@@ -44,13 +44,13 @@ static const tk_field option_fields[] = {
 
 // The images as they are, in all their sizes.
 static tk_split find_images(tk_context *tk, const options *options, int seed) {
-    tk_image_folder_desc desc = {.folder = options->train_dir, .cache = options->cache};
-    tk_dataset *images = tk_image_folder(tk, &desc);
+    tk_image_folder_dataset_desc desc = {.folder = options->train_dir, .cache = options->cache};
+    tk_dataset *images = tk_image_folder_dataset(tk, &desc);
     if (!options->validation_dir)
         return tk_random_split(images, options->train_val_split, (uint64_t)seed);
     desc.folder = options->validation_dir;
     desc.classes_of = images; // the labels stay right even if this folder lacks a class
-    return (tk_split){images, tk_image_folder(tk, &desc)};
+    return (tk_split){images, tk_image_folder_dataset(tk, &desc)};
 }
 
 static tk_module *make_model(tk_context *tk, const options *options, int classes) {
@@ -87,11 +87,10 @@ static double train(tk_context *tk, const tk_run_flags *run, const options *opti
 
     tk_trainer_desc desc = {
         .model = make_model(tk, options, classes),
-        .train = {.dataset = tk_transformed_images(images.train, &varied), .shuffle = true},
-        .eval = {.dataset = tk_transformed_images(images.eval, &plain)},
+        .train = {.dataset = tk_transformed_dataset(images.train, &varied), .shuffle = true},
+        .eval = {.dataset = tk_transformed_dataset(images.eval, &plain)},
     };
-    tk_texts names = tk_class_names(images.train); // saved with the model, for predictions
-    tk_set_label_names(desc.model, names.items, names.count);
+    tk_set_label_names(desc.model, tk_class_names(images.train)); // saved with the model
     tk_trainer *trainer = tk_trainer_from_flags(tk, run, &desc);
     tk_fit(trainer);
     tk_save_run(desc.model, tk_all_results(trainer), run->output_dir);

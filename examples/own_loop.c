@@ -65,7 +65,7 @@ static double evaluate(tk_context *tk, tk_module *model, tk_loader *loader) {
     }
     tk_set_grad_enabled(tk, true);
     tk_set_training(model, true);
-    double value = tk_metric_value(accuracy);
+    double value = tk_metric_value(accuracy, NULL);
     tk_release(accuracy);
     tk_loader_seek(loader, (tk_loader_position){0, 0});
     return value;

@@ -25,7 +25,7 @@ enum {
 
 typedef struct options {
     tk_table_sets_desc data;
-    tk_task task;
+    tk_problem task;
     bool describe;
     const char *test_file;
     const char *model_name_or_path;
@@ -70,7 +70,7 @@ static const char *in_folder(tk_context *tk, char *path, const char *folder, con
 
 // The encoder decides the first and the last width.
 static tk_module *make_model(tk_context *tk, const tk_encoder *encoder) {
-    tk_encoder_info info = tk_inspect_encoder(encoder);
+    tk_encoder_info info = tk_encoder_info_of(encoder);
     tk_mlp_desc mlp = {
         .inputs = info.inputs, .hidden = {128, 64}, .outputs = info.outputs, .dropout = 0.1f};
     return tk_mlp(tk, &mlp);
@@ -79,7 +79,7 @@ static tk_module *make_model(tk_context *tk, const tk_encoder *encoder) {
 // Prints the scores, and logs them if there is a trainer.
 static void score(tk_context *tk, const tk_encoder *encoder, tk_module *model, tk_dataset *set,
                   tk_trainer *trainer) {
-    if (tk_inspect_encoder(encoder).task == TK_TASK_REGRESSION) {
+    if (tk_encoder_info_of(encoder).task == TK_PROBLEM_REGRESSION) {
         tk_regression_scores scores = tk_score_regression(encoder, model, set);
         tk_log_metric(trainer, "eval/mse", scores.mse);
         tk_log_metric(trainer, "eval/mae", scores.mae);
@@ -112,7 +112,7 @@ static void save_encoder(tk_context *tk, const tk_encoder *encoder, const tk_run
     FILE *older = run->overwrite_output_dir ? NULL : fopen(path, "rb");
     if (older) {
         fclose(older);
-        if (!tk_same_encoder(encoder, tk_load_encoder(tk, (tk_source){.path = path})))
+        if (!tk_same_encoder(encoder, tk_load_encoder(tk, TK_FILE(path))))
             tk_fail(tk,
                     "\"%s\" holds a run on other data: choose another folder, or add "
                     "--overwrite_output_dir",
@@ -135,8 +135,7 @@ static tk_module *train(tk_context *tk, tk_table_sets sets, tk_run_flags run) {
         run.weight_decay = 3 / (run.learning_rate * fmax(steps, FEWEST_STEPS));
 
     tk_module *model = make_model(tk, sets.encoder);
-    tk_texts names = tk_class_names(sets.train); // saved with the model, for predictions
-    tk_set_label_names(model, names.items, names.count);
+    tk_set_label_names(model, tk_class_names(sets.train)); // saved with the model
     tk_trainer_desc desc = {
         .model = model, // its loss is cross-entropy for classes, and the squared error for numbers
         .train = {.dataset = sets.train, .shuffle = true},
@@ -159,16 +158,15 @@ static void work(tk_context *tk, const options *given, const tk_run_flags *run) 
     tk_table_sets sets = {0};
     if (saved) {
         in_folder(tk, path, saved, "encoder.json");
-        sets.encoder = tk_load_encoder(tk, (tk_source){.path = path});
+        sets.encoder = tk_load_encoder(tk, TK_FILE(path));
         if (data->eval_source.path)
             sets.eval = tk_encode_file(sets.encoder, data->eval_source, &data->format, false);
     } else {
-        sets = tk_load_table_sets(tk, data);
+        sets = tk_read_table_sets(tk, data);
     }
     tk_dataset *test_set = NULL; // read before training, so that a bad file costs no time
     if (given->test_file)
-        test_set = tk_encode_file(sets.encoder, (tk_source){.path = given->test_file},
-                                  &data->format, true);
+        test_set = tk_encode_file(sets.encoder, TK_FILE(given->test_file), &data->format, true);
 
     tk_module *model = saved ? tk_load_model(tk, saved, NULL) : train(tk, sets, *run);
     if (saved && sets.eval)

@@ -48,7 +48,7 @@ static int show_registry(const char *name) {
 }
 
 static tk_config *read_config(tk_context *tk, const char *const *words, const options *given) {
-    tk_config *config = tk_read_config(tk, (tk_source){.path = words[0]});
+    tk_config *config = tk_read_config(tk, TK_FILE(words[0]));
     for (int i = 1; words[i]; i++)
         tk_override(config, words[i]);
     if (given->output_dir)

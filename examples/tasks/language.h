@@ -56,7 +56,7 @@ static corpus read_corpus(tk_context *tk, const tk_task_flags *task, tk_task_set
                           tk_column_at(text.table, first).name);
         text.end = tk_row_count(text.table);
     } else if (path) {
-        text.lines = tk_read_lines(tk, (tk_source){.path = path}, keep_linebreaks);
+        text.lines = tk_read_lines(tk, TK_FILE(path), keep_linebreaks);
         text.end = text.lines.count;
     }
     return text;
@@ -67,8 +67,8 @@ static void read_corpora(tk_context *tk, const tk_task_flags *task, int percenta
                          bool keep_linebreaks, corpus texts[TK_TASK_SETS]) {
     corpus train = {0};
     if (task->do_train || (task->do_eval && !task->validation_file))
-        train = read_corpus(tk, task, TK_TRAIN_SET, keep_linebreaks);
-    corpus validation = read_corpus(tk, task, TK_VALIDATION_SET, keep_linebreaks);
+        train = read_corpus(tk, task, TK_TASK_TRAIN, keep_linebreaks);
+    corpus validation = read_corpus(tk, task, TK_TASK_VALIDATION, keep_linebreaks);
     if (train.name && !task->validation_file) {
         validation = train;
         validation.end = train.first = llrint((double)train.end * percentage / 100);
@@ -76,9 +76,9 @@ static void read_corpora(tk_context *tk, const tk_task_flags *task, int percenta
         validation.name = tk_format_text(tk, "the first %d%% of %s", percentage, why);
         train.name = tk_format_text(tk, "the last %d%% of %s", 100 - percentage, why);
     }
-    texts[TK_TRAIN_SET] = task->do_train ? train : (corpus){0};
-    texts[TK_VALIDATION_SET] = task->do_eval ? validation : (corpus){0};
-    texts[TK_TEST_SET] = read_corpus(tk, task, TK_TEST_SET, keep_linebreaks);
+    texts[TK_TASK_TRAIN] = task->do_train ? train : (corpus){0};
+    texts[TK_TASK_VALIDATION] = task->do_eval ? validation : (corpus){0};
+    texts[TK_TASK_TEST] = read_corpus(tk, task, TK_TASK_TEST, keep_linebreaks);
 }
 
 static int block_size_for(tk_pretrained pretrained, int given, const char *flag) {
@@ -95,7 +95,7 @@ static void add_input(tk_context *tk, tk_dataset *samples, tk_tensor ids) {
 // so that no time goes into padding.
 static tk_dataset *cut_blocks(tk_context *tk, const corpus *text, const tk_tokenizer *tokenizer,
                               int size) {
-    tk_dataset *blocks = tk_sample_list(tk, NULL);
+    tk_dataset *blocks = tk_list_dataset(tk, NULL);
     int64_t most = 0;
     for (int64_t next = text->first; next < text->end && !tk_failed(tk);) {
         tk_scope scope = tk_scope_begin(tk);

@@ -33,7 +33,7 @@ static const char *needed_cell(const question_file *file, int64_t row, int colum
 static tk_texts answer_list(const question_file *file, int64_t row, const char *key) {
     return file->answers < 0
                ? (tk_texts){0}
-               : tk_cell_list(file->table, row, file->answers, &(tk_list_desc){.key = key});
+               : tk_cell_list(file->table, row, file->answers, &(tk_cell_list_desc){.key = key});
 }
 
 static question question_at(tk_context *tk, const question_file *file, int64_t row) {
@@ -84,7 +84,7 @@ static span locate_answer(tk_context *tk, question_file *file, int64_t row, ques
 static bool check_answers(tk_context *tk, const question_file *file, tk_task_set set,
                           bool allows_none) {
     int64_t unanswered = -1;
-    bool has_answers = set != TK_TEST_SET;
+    bool has_answers = set != TK_TASK_TEST;
     for (int64_t row = 0; row < tk_row_count(file->table) && !tk_failed(tk); row++) {
         tk_scope scope = tk_scope_begin(tk);
         if (question_at(tk, file, row).answers.count > 0)
@@ -138,11 +138,11 @@ static question_file read_questions(tk_context *tk, const tk_task_flags *task, t
     file.id = tk_find_column(file.table, "id");
     file.question = tk_column_index(file.table, "question");
     file.context = tk_column_index(file.table, "context");
-    file.answers = set == TK_TEST_SET ? tk_find_column(file.table, "answers")
-                                      : tk_column_index(file.table, "answers");
+    file.answers = set == TK_TASK_TEST ? tk_find_column(file.table, "answers")
+                                       : tk_column_index(file.table, "answers");
     if (!check_answers(tk, &file, set, allows_none))
         file.answers = -1;
-    if (set != TK_TRAIN_SET && file.id >= 0 && !tk_failed(tk))
+    if (set != TK_TASK_TRAIN && file.id >= 0 && !tk_failed(tk))
         check_ids(tk, &file);
     return file;
 }

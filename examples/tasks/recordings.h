@@ -19,12 +19,12 @@ static source open_source(tk_context *tk, const tk_task_flags *task, tk_task_set
 
 // A recording is read whenever a batch needs it. But each header is read now, for its length, and
 // so that a bad file does not end the run an hour later.
-static tk_dataset *find_recordings(tk_context *tk, source from, tk_audio_table_desc desc) {
+static tk_dataset *find_recordings(tk_context *tk, source from, tk_audio_table_dataset_desc desc) {
     if (!from.folder)
-        return from.table ? tk_audio_table(from.table, &desc) : NULL;
+        return from.table ? tk_audio_table_dataset(from.table, &desc) : NULL;
     desc.reading.folder = from.folder;
     desc.reading.check_files = true;
-    return tk_audio_folder(tk, &desc.reading);
+    return tk_audio_folder_dataset(tk, &desc.reading);
 }
 
 // The model's convolutions make a frame of each 25 ms or so, and can do nothing with less.
@@ -42,7 +42,7 @@ static int64_t count_frames(tk_context *tk, tk_module *model, tk_dataset *set, i
 static void pad_recordings(tk_context *tk, const tk_batch *samples, int count, tk_batch *batch,
                            void *user) {
     const tk_audio_input *input = (const tk_audio_input *)user;
-    tk_pad_samples(tk, samples, count, NULL, batch);
+    tk_pad_samples(tk, samples, count, batch, NULL);
     if (!input->wants_attention_mask && !tk_failed(tk))
         batch->count--; // the mask is the last field
 }

@@ -33,15 +33,15 @@ static const tk_field option_fields[] = {
 // Each sample is "input" [samples] and a "target", which the test set may lack.
 static tk_dataset *make_set(tk_context *tk, const options *given, source from, tk_task_set set,
                             tk_audio_input input) {
-    tk_audio_table_desc desc = {
+    tk_audio_table_dataset_desc desc = {
         .audio_column = given->audio_column_name,
         .label_column = given->label_column_name,
         .reading = {.sample_rate = input.sample_rate, .normalize = input.normalize},
     };
-    if (set == TK_TRAIN_SET) { // attention costs the square of the length
+    if (set == TK_TASK_TRAIN) { // attention costs the square of the length
         desc.reading.max_seconds = given->max_length_seconds;
         desc.reading.random_offset = true;
-    } else if (set == TK_TEST_SET) {
+    } else if (set == TK_TASK_TEST) {
         desc.reading.may_be_flat = true;
         int column = from.table ? tk_find_column(from.table, desc.label_column) : -1;
         if (column < 0 || tk_column_at(from.table, column).missing == tk_row_count(from.table))
@@ -71,7 +71,7 @@ static tk_pretrained load_model(tk_context *tk, const options *given, tk_task_fl
     for (int set = 0; set < TK_TASK_SETS; set++) {
         tk_dataset *files =
             make_set(tk, given, sources[set], (tk_task_set)set, (tk_audio_input){0});
-        if (set == TK_TRAIN_SET)
+        if (set == TK_TASK_TRAIN)
             classes = tk_class_names(files);
     }
     if (!task.model_name_or_path && !task.model_type && !task.config_name)
@@ -97,7 +97,7 @@ static void classify(tk_context *tk, const tk_flags_desc *flags, const tk_task_f
 
     bool splits = task->do_eval && !task->validation_file && given->train_val_split > 0;
     if (splits)
-        sources[TK_VALIDATION_SET] = sources[TK_TRAIN_SET];
+        sources[TK_TASK_VALIDATION] = sources[TK_TASK_TRAIN];
     tk_task_desc desc = {
         .pretrained = pretrained,
         .cap_at_random = true, // the first recordings may all be of one class
@@ -111,8 +111,8 @@ static void classify(tk_context *tk, const tk_flags_desc *flags, const tk_task_f
         tk_dataset **sets = desc.sets;
         double share = given->train_val_split;
         uint64_t seed = (uint64_t)flags->run->seed;
-        sets[TK_TRAIN_SET] = tk_stratified_split(sets[TK_TRAIN_SET], share, seed).train;
-        sets[TK_VALIDATION_SET] = tk_stratified_split(sets[TK_VALIDATION_SET], share, seed).eval;
+        sets[TK_TASK_TRAIN] = tk_stratified_split(sets[TK_TASK_TRAIN], share, seed).train;
+        sets[TK_TASK_VALIDATION] = tk_stratified_split(sets[TK_TASK_VALIDATION], share, seed).eval;
     }
     tk_run_task(tk, flags, &desc);
 }

@@ -55,7 +55,7 @@ int main(int argc, char **argv) {
         if (!texts[set].name)
             continue;
         tk_dataset *blocks = cut_blocks(tk, &texts[set], desc.pretrained.tokenizer, size);
-        desc.sets[set] = tk_map_dataset(blocks, predict_next_tokens, NULL);
+        desc.sets[set] = tk_mapped_dataset(blocks, predict_next_tokens, NULL);
     }
 
     // The loss is the cross-entropy of the logits [B, T - 1, vocabulary]. Perplexity is e to the

@@ -88,9 +88,9 @@ static void choose_texts(tk_context *tk, options *given, const tk_table *table) 
 static tk_table *read_set(tk_context *tk, options *given, const tk_task_flags *task,
                           tk_task_set set) {
     tk_table *table = tk_task_table(tk, task, set);
-    if (table && set != TK_TEST_SET)
+    if (table && set != TK_TASK_TEST)
         tk_column_index(table, given->label_column_name);
-    if (table && given->id_column_name && (set == TK_TEST_SET || !task->do_predict))
+    if (table && given->id_column_name && (set == TK_TASK_TEST || !task->do_predict))
         tk_column_index(table, given->id_column_name);
     if (table && !given->text_column_names)
         choose_texts(tk, given, table);
@@ -105,12 +105,12 @@ static tk_table *read_set(tk_context *tk, options *given, const tk_task_flags *t
 // Without them, the checkpoint does. "problem_type" picks the loss, and is saved with the model.
 static tk_pretrained load_model(tk_context *tk, const job *self, tk_task_flags task) {
     const options *given = &self->given;
-    const tk_table *train = self->tables[TK_TRAIN_SET];
+    const tk_table *train = self->tables[TK_TASK_TRAIN];
     int column = train ? tk_column_index(train, given->label_column_name) : -1;
     tk_label_kind kind = tk_column_label_kind(train, column);
-    bool several = given->label_separator || kind == TK_SEVERAL_CLASSES;
+    bool several = given->label_separator || kind == TK_LABEL_SEVERAL_CLASSES;
     bool regression = given->do_regression.set ? given->do_regression.value != 0
-                                               : !several && kind == TK_REAL_NUMBER;
+                                               : !several && kind == TK_LABEL_NUMBER;
     const char *problem = regression ? "regression"
                           : several  ? "multi_label_classification"
                                      : "single_label_classification";
@@ -121,7 +121,7 @@ static tk_pretrained load_model(tk_context *tk, const job *self, tk_task_flags t
         tk_print_line(tk, "The labels are floats, so this is regression. See --do_regression.");
     if (regression)
         return tk_pretrained_from_flags(tk, &task, TK_HEAD_SEQUENCE_CLASSIFICATION, 1);
-    tk_list_desc lists = {.separators = given->label_separator};
+    tk_cell_list_desc lists = {.separators = given->label_separator};
     tk_texts classes = self->glue.name ? self->glue.classes
                                        : tk_column_classes(train, column, several ? &lists : NULL);
     return tk_classifier_from_flags(tk, &task, TK_HEAD_SEQUENCE_CLASSIFICATION, classes);
@@ -150,11 +150,11 @@ static void put_tokens(tk_context *tk, job *self, const tk_table *table, int64_t
 
 static tk_dataset *make_set(tk_context *tk, job *self, tk_task_set set) {
     const tk_table *table = self->tables[set];
-    tk_sample_list_desc padding = {self->pretrained.tokenizer,
-                                   self->given.pad_to_max_length ? self->limit : 0};
-    tk_dataset *samples = tk_sample_list(tk, &padding);
+    tk_list_dataset_desc padding = {self->pretrained.tokenizer,
+                                    self->given.pad_to_max_length ? self->limit : 0};
+    tk_dataset *samples = tk_list_dataset(tk, &padding);
     int labels = tk_find_column(table, self->given.label_column_name);
-    bool has_labels = set != TK_TEST_SET || tk_column_has_labels(table, labels);
+    bool has_labels = set != TK_TASK_TEST || tk_column_has_labels(table, labels);
     for (int64_t row = 0; row < tk_row_count(table) && !tk_failed(tk); row++) {
         tk_scope scope = tk_scope_begin(tk);
         tk_batch sample = {0};
@@ -175,17 +175,17 @@ static void make_sets(tk_context *tk, job *self, const tk_task_flags *task, int 
     bool splits = task->do_eval && !task->validation_file;
     bool needs_train = task->do_train || splits || self->given.class_weights;
     for (tk_task_set set = 0; set < TK_TASK_SETS; set++) {
-        if (self->tables[set] && (set != TK_TRAIN_SET || needs_train))
+        if (self->tables[set] && (set != TK_TASK_TRAIN || needs_train))
             sets[set] = make_set(tk, self, set);
     }
     if (self->cut > 0)
         tk_print_line(tk, "Rows cut to %d tokens: %d.", self->limit, self->cut);
     if (splits) { // a class keeps its share on both sides
-        bool has_strata = tk_model_label_kind(self->pretrained.model) == TK_ONE_CLASS;
+        bool has_strata = tk_model_label_kind(self->pretrained.model) == TK_LABEL_ONE_CLASS;
         tk_split split = (has_strata ? tk_stratified_split : tk_random_split)(
-            sets[TK_TRAIN_SET], self->given.validation_split_percentage / 100.0, seed);
-        sets[TK_TRAIN_SET] = split.train;
-        sets[TK_VALIDATION_SET] = split.eval;
+            sets[TK_TASK_TRAIN], self->given.validation_split_percentage / 100.0, seed);
+        sets[TK_TASK_TRAIN] = split.train;
+        sets[TK_TASK_VALIDATION] = split.eval;
     }
 }
 
@@ -193,10 +193,10 @@ static void write_predictions(tk_task_pass *pass, const tk_batch *batch, const t
                               void *user) {
     (void)batch;
     const job *self = user;
-    if (pass->set != TK_TEST_SET)
+    if (pass->set != TK_TASK_TEST)
         return;
     tk_context *tk = pass->tk;
-    const tk_table *table = self->tables[TK_TEST_SET];
+    const tk_table *table = self->tables[TK_TASK_TEST];
     const char *file = self->glue.name
                            ? tk_format_text(tk, "predict_results_%s.txt", self->glue.name)
                            : "predict_results.txt";
@@ -237,7 +237,7 @@ int main(int argc, char **argv) {
     tk_module *model = self.pretrained.model;
     tk_task_desc desc = {self.pretrained, .on_batch = write_predictions, .user = &self};
     make_sets(tk, &self, &task, run.seed, desc.sets);
-    desc.loss = tk_weighted_loss(model, desc.sets[TK_TRAIN_SET], given->class_weights);
+    desc.loss = tk_weighted_loss(model, desc.sets[TK_TASK_TRAIN], given->class_weights);
     desc.metrics[0] = tk_named_metrics(model, given->metric_name);
     tk_run_task(tk, &flags, &desc);
 

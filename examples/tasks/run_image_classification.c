@@ -43,12 +43,12 @@ static const tk_field option_fields[] = {
 // Only paths are kept, and a picture is decoded whenever a batch needs it. But each header is read
 // now, so that a bad file does not end the run an hour later.
 static tk_dataset *find_pictures(tk_context *tk, const tk_task_flags *task, tk_task_set set) {
-    tk_image_folder_desc desc = {
+    tk_image_folder_dataset_desc desc = {
         .folder = tk_task_file(tk, task, set),
-        .may_be_flat = set == TK_TEST_SET,
+        .may_be_flat = set == TK_TASK_TEST,
         .check_files = true,
     };
-    return desc.folder ? tk_image_folder(tk, &desc) : NULL;
+    return desc.folder ? tk_image_folder_dataset(tk, &desc) : NULL;
 }
 
 // ResNet averages over all places of its last layer, so any size will do. ViT learns a vector for
@@ -71,24 +71,24 @@ static void classify(tk_context *tk, const tk_flags_desc *flags, const tk_task_f
     for (int set = 0; set < TK_TASK_SETS; set++)
         sets[set] = find_pictures(tk, task, (tk_task_set)set);
     tk_task_desc desc = {
-        .pretrained = load_model(tk, *task, given->image_size, tk_class_names(sets[TK_TRAIN_SET])),
+        .pretrained = load_model(tk, *task, given->image_size, tk_class_names(sets[TK_TASK_TRAIN])),
         .cap_at_random = true, // the first pictures are all of one class
     };
 
     // The split comes before the transforms, since its two sides get different ones.
-    if (sets[TK_TRAIN_SET] && !task->validation_file && given->train_val_split > 0) {
-        tk_split split = tk_stratified_split(sets[TK_TRAIN_SET], given->train_val_split,
+    if (sets[TK_TASK_TRAIN] && !task->validation_file && given->train_val_split > 0) {
+        tk_split split = tk_stratified_split(sets[TK_TASK_TRAIN], given->train_val_split,
                                              (uint64_t)flags->run->seed);
-        sets[TK_TRAIN_SET] = split.train;
-        sets[TK_VALIDATION_SET] = split.eval;
+        sets[TK_TASK_TRAIN] = split.train;
+        sets[TK_TASK_VALIDATION] = split.eval;
     }
 
     // Each sample becomes "input" [3, side, side], normalised as when the model was pretrained.
     // Training sees another part of a picture in each epoch, and so cannot learn it by heart.
     for (int set = 0; set < TK_TASK_SETS; set++) {
-        bool varies = set == TK_TRAIN_SET && given->augment;
+        bool varies = set == TK_TASK_TRAIN && given->augment;
         tk_image_transform transform = tk_pretrained_image_transform(desc.pretrained.model, varies);
-        desc.sets[set] = sets[set] ? tk_transformed_images(sets[set], &transform) : NULL;
+        desc.sets[set] = sets[set] ? tk_transformed_dataset(sets[set], &transform) : NULL;
     }
     tk_run_task(tk, flags, &desc);
 }

@@ -31,8 +31,8 @@ static const tk_field option_fields[] = {
 // knows the tokenizer has each batch padded.
 static tk_dataset *cut_lines(tk_context *tk, const corpus *text, const tk_tokenizer *tokenizer,
                              int limit, bool pads_to_limit) {
-    tk_sample_list_desc padding = {.tokenizer = tokenizer, .pad_to = pads_to_limit ? limit : 0};
-    tk_dataset *samples = tk_sample_list(tk, &padding);
+    tk_list_dataset_desc padding = {.tokenizer = tokenizer, .pad_to = pads_to_limit ? limit : 0};
+    tk_dataset *samples = tk_list_dataset(tk, &padding);
     long long too_long = 0;
     for (int64_t i = text->first; i < text->end && !tk_failed(tk); i++) {
         const char *line = line_of(text, i);
@@ -90,7 +90,7 @@ int main(int argc, char **argv) {
         tk_dataset *samples = given.line_by_line ? cut_lines(tk, &texts[set], tokenizer, size,
                                                              given.pad_to_max_length)
                                                  : cut_blocks(tk, &texts[set], tokenizer, size);
-        desc.sets[set] = tk_map_dataset(samples, hide_tokens, &masking);
+        desc.sets[set] = tk_mapped_dataset(samples, hide_tokens, &masking);
     }
 
     // The loss and the accuracy of the logits [B, T, vocabulary] count the chosen tokens alone.

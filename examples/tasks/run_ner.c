@@ -37,7 +37,7 @@ typedef struct job {
     bool has_warned;
 } job;
 
-static const tk_list_desc lists = {.separators = " "}; // for a cell that is no list
+static const tk_cell_list_desc lists = {.separators = " "}; // for a cell that is no list
 
 // The first file decides which columns are meant. A test file may have no tags.
 static tk_table *read_set(tk_context *tk, options *given, const tk_task_flags *task,
@@ -53,11 +53,11 @@ static tk_table *read_set(tk_context *tk, options *given, const tk_task_flags *t
     int words = tk_column_index(table, given->text_column_name);
     if (!given->label_column_name) {
         const char *name = tk_format_text(tk, "%s_tags", given->task_name);
-        bool takes_second =
-            set != TK_TEST_SET && second >= 0 && second != words && tk_find_column(table, name) < 0;
+        bool takes_second = set != TK_TASK_TEST && second >= 0 && second != words &&
+                            tk_find_column(table, name) < 0;
         given->label_column_name = takes_second ? tk_column_at(table, second).name : name;
     }
-    if (set != TK_TEST_SET)
+    if (set != TK_TASK_TEST)
         tk_column_index(table, given->label_column_name);
     return table;
 }
@@ -112,9 +112,9 @@ static void add_sentence(tk_context *tk, job *self, tk_dataset *samples, tk_task
                          int32_t row, tk_texts words, const tk_texts *tags) {
     tk_tokens windows = tokenize_words(tk, self->pretrained.tokenizer, words, self->limit);
     int64_t count = tk_shape_of(tk, windows.ids).dims[0];
-    self->cut += count > 1 && set != TK_TEST_SET;
+    self->cut += count > 1 && set != TK_TASK_TEST;
     int last_word = -1;
-    for (int64_t i = 0; i < count && (i == 0 || set == TK_TEST_SET); i++) {
+    for (int64_t i = 0; i < count && (i == 0 || set == TK_TASK_TEST); i++) {
         tk_batch sample = {0};
         tk_tensor word_ids = window_of(tk, windows, windows.word_ids, i);
         tk_put(tk, &sample, "input", window_of(tk, windows, windows.ids, i));
@@ -122,7 +122,7 @@ static void add_sentence(tk_context *tk, job *self, tk_dataset *samples, tk_task
             tk_put(tk, &sample, "target",
                    align_tags(tk, self, *tags, tk_ints(tk, word_ids), tk_numel(tk, word_ids),
                               &last_word));
-        if (set == TK_TEST_SET) {
+        if (set == TK_TASK_TEST) {
             int32_t line_end = i == count - 1 ? words.count : -1;
             tk_put(tk, &sample, "word_ids", word_ids);
             tk_put(tk, &sample, "line_end", tk_from_ints(tk, &line_end, (tk_shape){0}));
@@ -135,10 +135,10 @@ static void add_sentence(tk_context *tk, job *self, tk_dataset *samples, tk_task
 static tk_dataset *make_set(tk_context *tk, job *self, const tk_table *table, tk_task_set set) {
     int pad_to = self->given.pad_to_max_length ? self->limit : 0;
     tk_dataset *samples =
-        tk_sample_list(tk, &(tk_sample_list_desc){self->pretrained.tokenizer, pad_to});
+        tk_list_dataset(tk, &(tk_list_dataset_desc){self->pretrained.tokenizer, pad_to});
     int text = tk_column_index(table, self->given.text_column_name);
     int labels = tk_find_column(table, self->given.label_column_name);
-    bool has_tags = set != TK_TEST_SET || tk_column_has_labels(table, labels);
+    bool has_tags = set != TK_TASK_TEST || tk_column_has_labels(table, labels);
     for (int32_t row = 0; row < tk_row_count(table) && !tk_failed(tk); row++) {
         tk_scope scope = tk_scope_begin(tk);
         tk_texts words = tk_cell_list(table, row, text, &lists);
@@ -164,7 +164,7 @@ static void write_up_to(tk_task_pass *pass, job *self, int count, const char *ta
 
 static void write_tags(tk_task_pass *pass, const tk_batch *batch, const tk_batch *outputs,
                        void *user) {
-    if (pass->set != TK_TEST_SET)
+    if (pass->set != TK_TASK_TEST)
         return;
     job *self = user;
     tk_context *tk = pass->tk;
@@ -208,7 +208,7 @@ static tk_metric *make_metric(tk_context *tk, const job *self) {
     tk_entity_f1_desc desc = {self->tags.items, self->tags.count, by_type,
                               by_type ? "overall_" : ""};
     tk_metric *entities = tk_entity_f1(tk, &desc);
-    if (by_type || tk_error_kind(tk) != TK_ERR_ARGUMENT)
+    if (by_type || tk_error_code_of(tk) != TK_ERR_ARGUMENT)
         return entities;
     tk_clear_error(tk);
     tk_print_line(tk, "The tags mark no entities, so only accuracy is scored. See --tag_names.");
@@ -230,10 +230,10 @@ int main(int argc, char **argv) {
     tk_table *tables[TK_TASK_SETS];
     for (tk_task_set set = 0; set < TK_TASK_SETS; set++)
         tables[set] = read_set(tk, &self.given, &task, set);
-    load_model(tk, &self, &task, tables[TK_TRAIN_SET]);
+    load_model(tk, &self, &task, tables[TK_TASK_TRAIN]);
     tk_task_desc desc = {self.pretrained, .on_batch = write_tags, .user = &self};
     for (tk_task_set set = 0; set < TK_TASK_SETS; set++) {
-        if (tables[set] && (set != TK_TRAIN_SET || task.do_train))
+        if (tables[set] && (set != TK_TASK_TRAIN || task.do_train))
             desc.sets[set] = make_set(tk, &self, tables[set], set);
     }
     if (self.cut > 0)

@@ -107,9 +107,9 @@ static void add_windows(tk_context *tk, const reader *self, question_file *file,
 }
 
 static tk_dataset *make_samples(tk_context *tk, const reader *self, question_file *file) {
-    tk_sample_list_desc padding = {.tokenizer = self->tokenizer};
+    tk_list_dataset_desc padding = {.tokenizer = self->tokenizer};
     padding.pad_to = self->given.pad_to_max_length ? self->given.max_seq_length : 0;
-    tk_dataset *samples = tk_sample_list(tk, &padding);
+    tk_dataset *samples = tk_list_dataset(tk, &padding);
     for (int32_t row = 0; row < tk_row_count(file->table) && !tk_failed(tk); row++) {
         tk_scope scope = tk_scope_begin(tk);
         add_windows(tk, self, file, row, samples);
@@ -208,11 +208,11 @@ int main(int argc, char **argv) {
         return status;
     tk_context *tk = tk_create(&(tk_context_desc){.threads = run.threads, .seed = run.seed});
 
-    for (int set = task.do_train ? TK_TRAIN_SET : TK_VALIDATION_SET; set < TK_TASK_SETS; set++)
+    for (int set = task.do_train ? TK_TASK_TRAIN : TK_TASK_VALIDATION; set < TK_TASK_SETS; set++)
         self.files[set] = read_questions(tk, &task, set, given->version_2_with_negative);
     tk_task_desc desc = {.on_batch = collect_logits, .on_end = close_files, .user = &self};
     desc.pretrained = tk_pretrained_from_flags(tk, &task, TK_HEAD_QUESTION_ANSWERING, 0);
-    desc.text_metric = given->version_2_with_negative ? TK_SQUAD_V2 : TK_SQUAD;
+    desc.text_metric = given->version_2_with_negative ? TK_METRIC_SQUAD_V2 : TK_METRIC_SQUAD;
     self.tokenizer = desc.pretrained.tokenizer;
     given->max_seq_length =
         tk_token_limit(desc.pretrained, given->max_seq_length, "--max_seq_length");

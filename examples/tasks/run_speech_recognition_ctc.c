@@ -33,7 +33,7 @@ typedef struct speech {
 
 static tk_dataset *read_set(tk_context *tk, const speech_set *set) {
     tk_audio_input input = set->speech->input;
-    tk_audio_table_desc desc = {
+    tk_audio_table_dataset_desc desc = {
         .audio_column = set->speech->given->audio_column_name,
         .reading = {.sample_rate = input.sample_rate,
                     .normalize = input.normalize,
@@ -48,13 +48,13 @@ static void open_set(tk_context *tk, speech_set *set, const tk_task_flags *task,
     set->from = open_source(tk, task, kind);
     const tk_table *table = set->from.table;
     tk_dataset *files = read_set(tk, set); // so that a bad one fails before a download
-    if (set->from.folder && (kind != TK_TEST_SET || tk_class_count(files) > 0))
+    if (set->from.folder && (kind != TK_TASK_TEST || tk_class_count(files) > 0))
         tk_fail(tk, "\"%s\" has no transcripts: give a table of paths and texts", set->from.folder);
     tk_release(files);
-    int column = !table                ? -1
-                 : kind == TK_TEST_SET ? tk_find_column(table, name)
-                                       : tk_column_index(table, name);
-    if (column >= 0 && kind == TK_TEST_SET &&
+    int column = !table                 ? -1
+                 : kind == TK_TASK_TEST ? tk_find_column(table, name)
+                                        : tk_column_index(table, name);
+    if (column >= 0 && kind == TK_TASK_TEST &&
         tk_column_at(table, column).missing == tk_row_count(table))
         column = -1;
     set->text_column = column;
@@ -151,7 +151,7 @@ static tk_dataset *make_set(tk_context *tk, const speech_set *set, const char *n
                       name, (long long)unknown);
     tk_dataset *chosen = tk_subset(set->recordings, rows, kept);
     free(rows);
-    return set->text_column < 0 ? chosen : tk_map_dataset(chosen, add_target, (void *)set);
+    return set->text_column < 0 ? chosen : tk_mapped_dataset(chosen, add_target, (void *)set);
 }
 
 // "output" is [B, frames, vocabulary]. Decoding takes the best token of each frame, joins repeats
@@ -171,8 +171,8 @@ static void transcribe(tk_task_pass *pass, const tk_batch *batch, const tk_batch
         int64_t frames = count_frames(tk, all->pretrained.model, set->recordings, row);
         tk_tensor real = tk_slice(tk, tk_slice(tk, logits, 0, i, i + 1, 1), 1, 0, frames, 1);
         real = tk_reshape(tk, real, TK_SHAPE(frames, shape.dims[2]));
-        const char *heard = tk_decode(tk, tokenizer, tk_ctc_decode(tk, real, &decoding));
-        if (pass->set == TK_TEST_SET)
+        const char *heard = tk_decode(tk, tokenizer, tk_ctc_decode(tk, real, &decoding), NULL);
+        if (pass->set == TK_TASK_TEST)
             tk_pass_print(pass, "predict_results.txt", "%s%lld\t%s\t%s\n",
                           pass->first + i == 0 ? "index\tfile\tprediction\n" : "", (long long)row,
                           tk_quote(tk, tk_sample_name(set->recordings, row), TK_QUOTE_CELL),
@@ -180,7 +180,7 @@ static void transcribe(tk_task_pass *pass, const tk_batch *batch, const tk_batch
         if (set->text_column < 0 || !all->tallies[0].metric)
             continue;
         const char *said =
-            tk_decode(tk, tokenizer, tk_encode(tk, tokenizer, transcript(tk, set, row)));
+            tk_decode(tk, tokenizer, tk_encode(tk, tokenizer, transcript(tk, set, row)), NULL);
         for (int k = 0; k < 2 && all->tallies[k].metric; k++)
             tk_tally_text(tk, &all->tallies[k], heard, &said, 1);
     }
@@ -203,7 +203,7 @@ static void recognize(tk_context *tk, const tk_flags_desc *flags, const tk_task_
     speech all = {.given = (const options *)flags->values};
     all.ignored = ignored_characters(tk, all.given);
     for (int k = 0; k < 2 && all.given->eval_metrics[k] && !task->prediction_loss_only; k++)
-        all.tallies[k].metric = all.given->eval_metrics[k] == WER ? TK_WER : TK_CER;
+        all.tallies[k].metric = all.given->eval_metrics[k] == WER ? TK_METRIC_WER : TK_METRIC_CER;
     for (int kind = 0; kind < TK_TASK_SETS; kind++) {
         all.sets[kind].speech = &all;
         open_set(tk, &all.sets[kind], task, (tk_task_set)kind);
@@ -220,7 +220,7 @@ static void recognize(tk_context *tk, const tk_flags_desc *flags, const tk_task_
     for (int kind = task->do_train ? 0 : 1; kind < TK_TASK_SETS; kind++) {
         const char *name = tk_task_file(tk, task, (tk_task_set)kind);
         all.sets[kind].recordings = read_set(tk, &all.sets[kind]);
-        desc.sets[kind] = name ? make_set(tk, &all.sets[kind], name, kind != TK_TEST_SET) : NULL;
+        desc.sets[kind] = name ? make_set(tk, &all.sets[kind], name, kind != TK_TASK_TEST) : NULL;
     }
     tk_run_task(tk, flags, &desc);
 }

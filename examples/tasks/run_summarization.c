@@ -44,11 +44,11 @@ static columns find_columns(tk_context *tk, const tk_table *table, tk_task_set s
                       given->text_column, given->summary_column);
     columns found = {tk_column_index(table, given->text_column), -1};
     if (given->summary_column)
-        found.summary = set == TK_TEST_SET ? tk_find_column(table, given->summary_column)
-                                           : tk_column_index(table, given->summary_column);
-    if (found.summary == found.text && set == TK_TEST_SET)
+        found.summary = set == TK_TASK_TEST ? tk_find_column(table, given->summary_column)
+                                            : tk_column_index(table, given->summary_column);
+    if (found.summary == found.text && set == TK_TASK_TEST)
         found.summary = -1;
-    if (found.summary == found.text || (found.summary < 0 && set != TK_TEST_SET))
+    if (found.summary == found.text || (found.summary < 0 && set != TK_TASK_TEST))
         tk_fail(tk,
                 "the summaries need a column of their own, besides \"%s\": see --summary_column",
                 given->text_column);
@@ -92,7 +92,7 @@ int main(int argc, char **argv) {
         .options = given.text,
         .read_pair = read_pair,
         .user = found,
-        .metric = TK_ROUGE,
+        .metric = TK_METRIC_ROUGE,
         .score = score_summary,
         .t5_prefix = "summarize: ",
     };

@@ -46,8 +46,8 @@ static questions read_questions(tk_context *tk, const tk_task_flags *task, tk_ta
     file.context = tk_column_index(table, "sent1");
     file.start = tk_find_column(table, "sent2");
     file.label =
-        set == TK_TEST_SET ? tk_find_column(table, "label") : tk_column_index(table, "label");
-    if (set == TK_TEST_SET && !tk_column_has_labels(table, file.label))
+        set == TK_TASK_TEST ? tk_find_column(table, "label") : tk_column_index(table, "label");
+    if (set == TK_TASK_TEST && !tk_column_has_labels(table, file.label))
         file.label = -1;
     while (tk_find_column(table, ending_name(tk, file.choices)) >= 0)
         file.choices++;
@@ -88,7 +88,7 @@ static void put_choices(tk_context *tk, encoder *text, const questions *file, in
     text->cut += is_cut;
     int32_t pad = tk_tokenizer_info_of(text->tokenizer).pad;
     tk_padding_desc padding = {.fields = {"input"}, .values = {pad < 0 ? 0 : pad}};
-    tk_pad_samples(tk, pairs, file->choices, &padding, sample); // adds the "attention_mask"
+    tk_pad_samples(tk, pairs, file->choices, sample, &padding); // adds the "attention_mask"
     free(pairs);
 }
 
@@ -104,7 +104,8 @@ static tk_tensor right_choice(tk_context *tk, const questions *file, int64_t row
 }
 
 static tk_dataset *make_set(tk_context *tk, encoder *text, const questions *file) {
-    tk_dataset *samples = tk_sample_list(tk, &(tk_sample_list_desc){text->tokenizer, text->pad_to});
+    tk_dataset *samples =
+        tk_list_dataset(tk, &(tk_list_dataset_desc){text->tokenizer, text->pad_to});
     for (int64_t row = 0; row < tk_row_count(file->table) && !tk_failed(tk); row++) {
         tk_scope scope = tk_scope_begin(tk);
         tk_batch sample = {0};
@@ -140,7 +141,7 @@ int main(int argc, char **argv) {
     text.limit = tk_token_limit(desc.pretrained, given.max_seq_length, "--max_seq_length");
     text.pad_to = given.pad_to_max_length ? text.limit : 0;
     for (tk_task_set set = 0; set < TK_TASK_SETS; set++) {
-        if (files[set].table && (set != TK_TRAIN_SET || task.do_train))
+        if (files[set].table && (set != TK_TASK_TRAIN || task.do_train))
             desc.sets[set] = make_set(tk, &text, &files[set]);
     }
     if (text.cut > 0)

@@ -40,7 +40,7 @@ static const char *language_key(tk_context *tk, const char *name) {
 // it, one file serves for every direction.
 static const char *text_in(const tk_table *table, int64_t row, const char *language) {
     int column = tk_column_index(table, "translation");
-    tk_texts texts = tk_cell_list(table, row, column, &(tk_list_desc){.key = language});
+    tk_texts texts = tk_cell_list(table, row, column, &(tk_cell_list_desc){.key = language});
     if (texts.count > 1)
         tk_fail_at_row(table, row, "\"%s\" must be one text, but is a list", language);
     return texts.count == 1 ? texts.items[0] : NULL;
@@ -53,7 +53,7 @@ static text_pair read_pair(const tk_table *table, int64_t row, tk_task_set set, 
     if (tk_failed(keys->tk))
         return pair;
     pair.target = text_in(table, row, keys->target);
-    if (set == TK_TEST_SET && tk_error_kind(keys->tk) == TK_ERR_FORMAT)
+    if (set == TK_TASK_TEST && tk_error_code_of(keys->tk) == TK_ERR_FORMAT)
         tk_clear_error(keys->tk);
     return pair;
 }
@@ -90,7 +90,7 @@ int main(int argc, char **argv) {
         .options = given.text,
         .read_pair = read_pair,
         .user = &keys,
-        .metric = TK_BLEU,
+        .metric = TK_METRIC_BLEU,
         .score = score_translation,
         .t5_prefix = "translate English to German: ",
     };

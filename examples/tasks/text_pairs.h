@@ -81,7 +81,7 @@ typedef struct text_task {
 // Reads the files that the run needs.
 static void read_tables(text_task *task) {
     for (tk_task_set set = 0; set < TK_TASK_SETS; set++) {
-        if (set != TK_TRAIN_SET || task->flags->do_train)
+        if (set != TK_TASK_TRAIN || task->flags->do_train)
             task->tables[set] = tk_task_table(task->tk, task->flags, set);
     }
 }
@@ -104,7 +104,7 @@ static row_counts count_rows(const text_task *task, tk_task_set set) {
         counts.incomplete += !pair.source || !pair.target;
         tk_scope_end(task->tk, scope);
     }
-    if (set != TK_TEST_SET && counts.incomplete == counts.rows)
+    if (set != TK_TASK_TEST && counts.incomplete == counts.rows)
         tk_fail_at_row(task->tables[set], 0, "no row has both its texts");
     return counts;
 }
@@ -143,17 +143,17 @@ static void add_pair(const text_task *task, tk_dataset *samples, text_pair pair,
 // predictions, and so that set is scored only if it is complete.
 static tk_dataset *make_samples(const text_task *task, tk_task_set set, row_counts counts) {
     tk_context *tk = task->tk;
-    int target_limit =
-        set == TK_TRAIN_SET ? task->options.max_target_length : task->options.val_max_target_length;
-    tk_sample_list_desc desc = {.tokenizer = task->pretrained.tokenizer};
-    tk_dataset *samples = tk_sample_list(tk, &desc);
+    int target_limit = set == TK_TASK_TRAIN ? task->options.max_target_length
+                                            : task->options.val_max_target_length;
+    tk_list_dataset_desc desc = {.tokenizer = task->pretrained.tokenizer};
+    tk_dataset *samples = tk_list_dataset(tk, &desc);
     int64_t cut[2] = {0, 0}; // sources and targets
     for (int64_t row = 0; row < counts.rows && !tk_failed(tk); row++) {
         tk_scope scope = tk_scope_begin(tk);
         text_pair pair = task->read_pair(task->tables[set], row, set, task->user);
-        if (set == TK_TEST_SET && counts.incomplete > 0)
+        if (set == TK_TASK_TEST && counts.incomplete > 0)
             pair.target = NULL;
-        if (set == TK_TEST_SET || (pair.source && pair.target))
+        if (set == TK_TASK_TEST || (pair.source && pair.target))
             add_pair(task, samples, pair, target_limit, cut);
         tk_scope_end(tk, scope);
     }
@@ -161,7 +161,7 @@ static tk_dataset *make_samples(const text_task *task, tk_task_set set, row_coun
     if (file && counts.incomplete > 0)
         tk_print_line(tk, "%s: %lld of %lld rows lack a text, so %s", file,
                       (long long)counts.incomplete, (long long)counts.rows,
-                      set == TK_TEST_SET ? "it is not scored" : "they are left out");
+                      set == TK_TASK_TEST ? "it is not scored" : "they are left out");
     if (file && cut[0] + cut[1] > 0)
         tk_print_line(tk, "%s: %lld sources were cut to %d tokens, and %lld targets to %d", file,
                       (long long)cut[0], task->options.max_source_length, (long long)cut[1],
@@ -191,7 +191,7 @@ static void collate(tk_context *tk, const tk_batch *samples, int count, tk_batch
         padding.fields[1] = "target";
         padding.values[1] = task->target_pad;
     }
-    tk_pad_samples(tk, samples, count, &padding, batch);
+    tk_pad_samples(tk, samples, count, batch, &padding);
     if (task->options.pad_to_max_length) {
         lengthen(tk, batch, "input", task->options.max_source_length, task->pad);
         lengthen(tk, batch, "attention_mask", task->options.max_source_length, 0);

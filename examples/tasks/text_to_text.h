@@ -42,7 +42,7 @@ static void generate_batch(tk_task_pass *pass, const tk_batch *batch, const tk_b
     (void)outputs; // they come from a decoder that saw the target
     text_task *task = user;
     tk_context *tk = pass->tk;
-    if (pass->set != TK_TEST_SET && !task->options.predict_with_generate)
+    if (pass->set != TK_TASK_TEST && !task->options.predict_with_generate)
         return;
     tk_tensor sources = tk_get(tk, batch, "input"); // [batch, length]
     int count = (int)tk_shape_of(tk, sources).dims[0];
@@ -54,17 +54,19 @@ static void generate_batch(tk_task_pass *pass, const tk_batch *batch, const tk_b
     for (int row = 0; row < count; row++)
         texts[row] = unpadded_row(tk, sources, row, tk_get(tk, batch, "attention_mask"), 0);
     tk_generate(task->pretrained.model, texts, count, texts, &task->search);
+    const tk_decode_desc as_scored = {.skip_special_tokens = true, .clean_up = true};
     for (int row = 0; row < count && !tk_failed(tk); row++) {
         count_tokens(task, texts[row]);
-        const char *prediction = tk_decode_clean(tk, task->pretrained.tokenizer, texts[row]);
-        if (pass->set == TK_TEST_SET)
+        const char *prediction = tk_decode(tk, task->pretrained.tokenizer, texts[row], &as_scored);
+        if (pass->set == TK_TASK_TEST)
             tk_pass_print(pass, "generated_predictions.txt", "%s\n",
                           tk_quote(tk, prediction, TK_QUOTE_LINE));
         if (!has_target(batch))
             continue;
         tk_tensor targets = tk_get(tk, batch, "target");
         tk_tensor target = unpadded_row(tk, targets, row, targets, task->target_pad);
-        task->score(pass, prediction, tk_decode_clean(tk, task->pretrained.tokenizer, target));
+        task->score(pass, prediction,
+                    tk_decode(tk, task->pretrained.tokenizer, target, &as_scored));
     }
     free(texts);
 }

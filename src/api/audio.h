@@ -15,15 +15,15 @@ typedef struct tk_audio {
 /// For bytes that it cannot read it calls tk_fail. With workers it runs on several threads at once.
 typedef tk_audio (*tk_audio_decoder)(tk_context *tk, const void *data, size_t size, void *user);
 
-typedef struct tk_read_audio_desc {
+typedef struct tk_audio_desc {
     int sample_rate;          ///< to resample to; default: the recording's own
     tk_audio_decoder decoder; ///< optional
     void *decoder_user;
     bool normalize; ///< to a mean of 0 and a variance of 1, as wav2vec2 takes it
-} tk_read_audio_desc;
+} tk_audio_desc;
 
 /// Reads a recording, and mixes its channels to their mean.
-TK_API tk_audio tk_read_audio(tk_context *tk, tk_source source, const tk_read_audio_desc *desc);
+TK_API tk_audio tk_read_audio(tk_context *tk, tk_source source, const tk_audio_desc *desc);
 
 /// The same sound at another rate, through a windowed-sinc filter. The length is rounded up. It is
 /// not recorded on the tape.
@@ -55,7 +55,7 @@ typedef enum tk_audio_features {
     TK_AUDIO_LOG_MEL   ///< [1, bands, frames], like an image; [frames, bands] with time_first
 } tk_audio_features;
 
-typedef struct tk_audio_folder_desc {
+typedef struct tk_audio_folder_dataset_desc {
     const char *folder; ///< it holds one folder for each class
     int sample_rate;    ///< default 16000
     /// A longer recording is cut to its middle, and a shorter one is followed by silence. By
@@ -67,22 +67,24 @@ typedef struct tk_audio_folder_desc {
     tk_dataset *classes_of;   ///< numbers the classes as this one does; default: by their names
     tk_audio_decoder decoder; ///< optional
     void *decoder_user;
-    bool normalize;     ///< each excerpt, as in tk_read_audio_desc; silence that is added stays 0
+    bool normalize;     ///< each excerpt, as in tk_audio_desc; silence that is added stays 0
     double max_seconds; ///< in place of `seconds`: cuts as that does, but never pads
     /// If files lie in the folder itself, takes all below it, without classes or a "target".
     bool may_be_flat;
     bool check_files; ///< reads each file's header at once, and fails with the first bad one
-} tk_audio_folder_desc;
+} tk_audio_folder_dataset_desc;
 
 /// Recordings as "input", with their folder's label as "target". They are read as they are needed.
-TK_API tk_dataset *tk_audio_folder(tk_context *tk, const tk_audio_folder_desc *desc);
+TK_API tk_dataset *tk_audio_folder_dataset(tk_context *tk,
+                                           const tk_audio_folder_dataset_desc *desc);
 
-typedef struct tk_audio_table_desc {
-    const char *audio_column;     ///< of paths, which start at the table's folder; default "audio"
-    const char *label_column;     ///< optional; its classes are those of tk_column_classes
-    tk_audio_folder_desc reading; ///< without a folder; the files are always checked
-} tk_audio_table_desc;
+typedef struct tk_audio_table_dataset_desc {
+    const char *audio_column; ///< of paths, which start at the table's folder; default "audio"
+    const char *label_column; ///< optional; its classes are those of tk_column_classes
+    tk_audio_folder_dataset_desc reading; ///< without a folder; the files are always checked
+} tk_audio_table_dataset_desc;
 
 /// The recording of each row as "input", with any label as "target", and with the row's number as
 /// "row". It does not need the table afterwards.
-TK_API tk_dataset *tk_audio_table(const tk_table *table, const tk_audio_table_desc *desc);
+TK_API tk_dataset *tk_audio_table_dataset(const tk_table *table,
+                                          const tk_audio_table_dataset_desc *desc);

@@ -37,15 +37,14 @@ typedef enum tk_export_format {
     TK_EXPORT_SAFETENSORS
 } tk_export_format;
 
-typedef struct tk_export_for_inference_desc {
+typedef struct tk_export_callback_desc {
     tk_export_format format;
     const char *path;       ///< with placeholders; default "{run_name}/model.onnx", or .c and so on
     const tk_batch *sample; ///< default: the first training batch
     tk_onnx_desc onnx;
     tk_c_export_desc c; ///< its encoder and dataset are shared
-} tk_export_for_inference_desc;
+} tk_export_callback_desc;
 
 /// Exports the model after each fit, with the weights that it ends with: the best ones, or an
 /// average. It rehearses at the first batch, so what cannot be exported costs no training.
-TK_API tk_callback *tk_export_for_inference(tk_context *tk,
-                                            const tk_export_for_inference_desc *desc);
+TK_API tk_callback *tk_export_callback(tk_context *tk, const tk_export_callback_desc *desc);

@@ -11,21 +11,21 @@ TK_API void tk_save_checkpoint(tk_trainer *trainer, const char *path);
 /// Writes the same bytes to `buffer`, and returns their number. With a NULL buffer it only counts.
 TK_API size_t tk_save_checkpoint_to_memory(tk_trainer *trainer, void *buffer, size_t capacity);
 
-typedef struct tk_load_desc {
+typedef struct tk_checkpoint_desc {
     tk_source source;
     bool weights_only;       ///< this takes a file from tk_save_weights too
     bool partial;            ///< lets weights be missing from the file or from the model
     const char *ignore_keys; ///< entries to leave out, such as "model.head,optimizer,callback.EMA"
-} tk_load_desc;
+} tk_checkpoint_desc;
 
 /// Restores a checkpoint into a trainer that has all its callbacks, and is not within a fit. After
 /// a failure the model, the optimizers and the time are as they were. With a path, all ranks must
 /// call it, and get rank 0's file.
-TK_API void tk_load_checkpoint(tk_trainer *trainer, const tk_load_desc *desc);
+TK_API void tk_load_checkpoint(tk_trainer *trainer, const tk_checkpoint_desc *desc);
 
 typedef struct tk_checkpoint_loader_desc {
-    tk_load_desc load; ///< bytes in memory must last until the event
-    tk_event event;    ///< default BEFORE_LOAD; any after FIT_START needs weights_only
+    tk_checkpoint_desc load; ///< bytes in memory must last until the event
+    tk_event event;          ///< default BEFORE_LOAD; any after FIT_START needs weights_only
 } tk_checkpoint_loader_desc;
 
 /// Loads a checkpoint the first time that the event comes, unless the run has resumed past it.
@@ -42,7 +42,7 @@ typedef struct tk_checkpoint_saver_desc {
     const char *monitor; ///< default "eval/loss", if there is that evaluator
     tk_goal goal;
     bool weights_only;
-    const char *ignore_keys; ///< as in tk_load_desc
+    const char *ignore_keys; ///< as in tk_checkpoint_desc
     bool overwrite;          ///< otherwise a checkpoint from later in a run is an error
     bool auto_resume;        ///< goes on from the newest whole checkpoint in the folder, if any
     bool in_background;      ///< writes on another thread, which holds the old weights meanwhile
@@ -54,12 +54,12 @@ typedef struct tk_checkpoint_saver_desc {
 /// Saves checkpoints as the run goes, at most one for a batch count, and deletes old ones.
 TK_API tk_callback *tk_checkpoint_saver(tk_context *tk, const tk_checkpoint_saver_desc *desc);
 
-typedef struct tk_load_best_model_desc {
+typedef struct tk_best_model_callback_desc {
     const char *monitor; ///< default "eval/loss"
     tk_goal goal;
     const char *path; ///< if given, the best weights so far are also saved there
-} tk_load_best_model_desc;
+} tk_best_model_callback_desc;
 
 /// Keeps a copy of the weights that did best, and puts them in the model when the fit is over. It
 /// then logs "best/MONITOR" and "best/batch".
-TK_API tk_callback *tk_load_best_model(tk_context *tk, const tk_load_best_model_desc *desc);
+TK_API tk_callback *tk_best_model_callback(tk_context *tk, const tk_best_model_callback_desc *desc);

@@ -44,12 +44,21 @@ typedef struct tk_optional {
 #define TK_SET(value) ((tk_optional){true, (value)})
 #endif
 
-/// Where a reader finds its bytes: the file at `path`, or else `size` bytes at `data`.
+/// Where a reader finds its bytes: the file at `path`, or else `size` bytes at `data`. Write one as
+/// TK_FILE("model.safetensors") or TK_MEMORY(bytes, size).
 typedef struct tk_source {
     const char *path;
     const void *data;
     size_t size;
 } tk_source;
+
+#ifdef __cplusplus
+#define TK_FILE(path) (tk_source{(path), NULL, 0})
+#define TK_MEMORY(data, size) (tk_source{NULL, (data), static_cast<size_t>(size)})
+#else
+#define TK_FILE(path) ((tk_source){(path), NULL, 0})
+#define TK_MEMORY(data, size) ((tk_source){NULL, (data), (size_t)(size)})
+#endif
 
 /// The room for the name of a field, a layer or a metric, with its closing zero.
 #define TK_MAX_NAME 48

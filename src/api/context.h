@@ -99,7 +99,7 @@ TK_API bool tk_failed(const tk_context *tk);
 TK_API const char *tk_error(const tk_context *tk);
 
 /// The kind of the first failure.
-TK_API tk_error_code tk_error_kind(const tk_context *tk);
+TK_API tk_error_code tk_error_code_of(const tk_context *tk);
 
 /// Forgets the failure, so that calls work again.
 TK_API void tk_clear_error(tk_context *tk);

@@ -36,40 +36,40 @@ typedef struct tk_function_dataset_desc {
 /// A dataset whose samples your function makes.
 TK_API tk_dataset *tk_function_dataset(tk_context *tk, const tk_function_dataset_desc *desc);
 
-typedef struct tk_sample_list_desc {
+typedef struct tk_list_dataset_desc {
     /// With it, loaders pad the samples unasked, along each field's last axis: "input" with its pad
     /// id, an integer "target" with -100 and the rest with 0. They add an "attention_mask" in the
     /// shape of "input".
     const struct tk_tokenizer *tokenizer;
     int pad_to; ///< the least length of a batch's "input", and of the fields that are as long
-} tk_sample_list_desc;
+} tk_list_dataset_desc;
 
 /// An empty dataset that keeps what tk_add_sample gives it. It knows its samples' lengths and
 /// scalar labels, so grouping by length and tk_stratified_split are quick.
-TK_API tk_dataset *tk_sample_list(tk_context *tk, const tk_sample_list_desc *desc);
+TK_API tk_dataset *tk_list_dataset(tk_context *tk, const tk_list_dataset_desc *desc);
 
-/// Adds a copy of `sample` to a tk_sample_list, which nothing else may use yet.
+/// Adds a copy of `sample` to a tk_list_dataset, which nothing else may use yet.
 TK_API void tk_add_sample(tk_dataset *list, const tk_batch *sample);
 
-typedef struct tk_stream_desc {
+typedef struct tk_stream_dataset_desc {
     /// Puts the fields of the next sample and returns true, or returns false at the end. For
     /// a bad sample it fails and returns true; a failure with false is never skipped.
     bool (*next)(tk_context *tk, tk_batch *sample, void *user);
     /// Goes back to the first sample. The same epoch must give the same samples again.
     void (*restart)(tk_context *tk, int64_t epoch, void *user);
     void *user;
-} tk_stream_desc;
+} tk_stream_dataset_desc;
 
 /// A source of unknown length, or without an end. A loader reads it on its caller's thread, and
 /// reaches a position by reading it again from the start.
-TK_API tk_dataset *tk_stream_dataset(tk_context *tk, const tk_stream_desc *desc);
+TK_API tk_dataset *tk_stream_dataset(tk_context *tk, const tk_stream_dataset_desc *desc);
 
 /// Changes, adds or replaces fields of `sample`, with tensors made in the context given.
 typedef void (*tk_sample_function)(tk_context *tk, tk_batch *sample, void *user);
 
 /// The samples of a dataset or stream after `function`, which runs like a function dataset's `get`.
 /// Class names, and labels and lengths that are known without loading, stay those of `dataset`.
-TK_API tk_dataset *tk_map_dataset(tk_dataset *dataset, tk_sample_function function, void *user);
+TK_API tk_dataset *tk_mapped_dataset(tk_dataset *dataset, tk_sample_function function, void *user);
 
 typedef struct tk_idx_dataset_desc {
     tk_source inputs;  ///< floats; unsigned bytes are scaled to 0..1; [H, W] becomes [1, H, W]
@@ -128,13 +128,13 @@ TK_API tk_split tk_random_split(tk_dataset *dataset, double eval_fraction, uint6
 /// keeps a sample for training, so a class of one goes there.
 TK_API tk_split tk_stratified_split(tk_dataset *dataset, double eval_fraction, uint64_t seed);
 
-typedef struct tk_cache_desc {
+typedef struct tk_cached_dataset_desc {
     int64_t max_bytes; ///< default: 1 GiB, or half of the memory limit or buffer if that is less
-} tk_cache_desc;
+} tk_cached_dataset_desc;
 
 /// Keeps each sample as it was first loaded, until it is full. Random ops below it give the same
 /// in every epoch, so put augmentation above it.
-TK_API tk_dataset *tk_cached_dataset(tk_dataset *dataset, const tk_cache_desc *desc);
+TK_API tk_dataset *tk_cached_dataset(tk_dataset *dataset, const tk_cached_dataset_desc *desc);
 
 /// The number of samples; 0 for a stream.
 TK_API int64_t tk_dataset_size(const tk_dataset *dataset);
@@ -239,5 +239,5 @@ TK_API void tk_stack_samples(tk_context *tk, const tk_batch *samples, int count,
 
 /// Pads the sequences to the longest and stacks the samples. It adds an "attention_mask" [N, L] of
 /// integers, which is 1 where the first field with an axis has real values.
-TK_API void tk_pad_samples(tk_context *tk, const tk_batch *samples, int count,
-                           const tk_padding_desc *desc, tk_batch *batch);
+TK_API void tk_pad_samples(tk_context *tk, const tk_batch *samples, int count, tk_batch *batch,
+                           const tk_padding_desc *desc);

@@ -4,11 +4,11 @@
 #include "api/custom.h"
 
 /// Prints the type, shape and values of `x`. Long axes show their first and last three entries.
-TK_API void tk_print(tk_context *tk, tk_tensor x);
+TK_API void tk_print_tensor(tk_context *tk, tk_tensor x);
 
 /// While on, the first op whose result or gradient holds a NaN fails the context with its name
 /// (and, in the forward pass, its layer). This reads every result once more, so it is slow.
-TK_API void tk_detect_nan(tk_context *tk, bool enabled);
+TK_API void tk_set_nan_detection(tk_context *tk, bool enabled);
 
 typedef struct tk_gradient_check_desc {
     tk_tensor (*function)(tk_context *tk, const tk_tensor *inputs, void *user);

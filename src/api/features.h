@@ -6,11 +6,11 @@
 
 typedef struct tk_encoder tk_encoder;
 
-typedef enum tk_task {
-    TK_TASK_AUTO, ///< classes if the label is not numeric, has two values, or a few whole ones
-    TK_TASK_CLASSIFICATION,
-    TK_TASK_REGRESSION
-} tk_task;
+typedef enum tk_problem {
+    TK_PROBLEM_AUTO, ///< classes if the label is not numeric, has two values, or a few whole ones
+    TK_PROBLEM_CLASSIFICATION,
+    TK_PROBLEM_REGRESSION
+} tk_problem;
 
 /// Some rows of a table. Zeroed, it is all of them.
 typedef struct tk_rows {
@@ -20,7 +20,7 @@ typedef struct tk_rows {
 
 typedef struct tk_encoder_desc {
     const char *label; ///< the column to predict, in any case
-    tk_task task;
+    tk_problem task;
     int max_categories; ///< of a column, the most frequent; default 100
     int word_buckets;   ///< inputs for a text column; default: 64 to 4096, by the amount of text
     bool keep_ids;      ///< also uses the columns that seem only to name or to number the rows
@@ -32,13 +32,13 @@ TK_API tk_encoder *tk_fit_encoder(const tk_table *table, tk_rows rows, const tk_
 typedef struct tk_encoder_info {
     int inputs;
     int outputs; ///< the number of classes, or 1
-    tk_task task;
+    tk_problem task;
     double label_mean; ///< in regression, the label is label_mean + label_deviation * output
     double label_deviation;
 } tk_encoder_info;
 
 /// What a model for this encoder takes and gives.
-TK_API tk_encoder_info tk_inspect_encoder(const tk_encoder *encoder);
+TK_API tk_encoder_info tk_encoder_info_of(const tk_encoder *encoder);
 
 /// Prints what becomes of each column.
 TK_API void tk_print_encoder(const tk_encoder *encoder);
@@ -89,9 +89,9 @@ typedef struct tk_table_sets {
 } tk_table_sets;
 
 /// Reads a file, splits it, fits an encoder and encodes both sets. Each of the three is yours.
-TK_API tk_table_sets tk_load_table_sets(tk_context *tk, const tk_table_sets_desc *desc);
+TK_API tk_table_sets tk_read_table_sets(tk_context *tk, const tk_table_sets_desc *desc);
 
-/// Only reads `source`, as tk_load_table_sets would. It needs no label.
+/// Only reads `source`, as tk_read_table_sets would. It needs no label.
 TK_API tk_table *tk_read_training_table(tk_context *tk, const tk_table_sets_desc *desc);
 
 typedef struct tk_regression_scores {

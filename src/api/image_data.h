@@ -70,7 +70,7 @@ typedef struct tk_image_desc {
 /// transformed. The contents decide the format, and not the name.
 TK_API tk_tensor tk_read_image(tk_context *tk, tk_source source, const tk_image_desc *desc);
 
-typedef struct tk_image_folder_desc {
+typedef struct tk_image_folder_dataset_desc {
     const char *folder; ///< holds a folder for each class
     int channels;       ///< this and the next three are as in tk_image_desc
     tk_image_transform transform;
@@ -81,17 +81,18 @@ typedef struct tk_image_folder_desc {
     /// If files lie in the folder itself, takes all below it, without classes or a "target".
     bool may_be_flat;
     bool check_files; ///< reads each file's header at once, and fails with the first bad one
-} tk_image_folder_desc;
+} tk_image_folder_dataset_desc;
 
 /// "input" [C, H, W] and "target" from a folder for each class. Files are read when they are
 /// needed.
-TK_API tk_dataset *tk_image_folder(tk_context *tk, const tk_image_folder_desc *desc);
+TK_API tk_dataset *tk_image_folder_dataset(tk_context *tk,
+                                           const tk_image_folder_dataset_desc *desc);
 
 /// Transforms one image [C, H, W], with new random choices in each call. Not recorded on the tape.
 TK_API tk_tensor tk_transform_image(tk_context *tk, tk_tensor image,
                                     const tk_image_transform *transform);
 
 /// The samples of `dataset`, which it shares, with their "input" transformed.
-TK_API tk_dataset *tk_transformed_images(tk_dataset *dataset, const tk_image_transform *transform);
+TK_API tk_dataset *tk_transformed_dataset(tk_dataset *dataset, const tk_image_transform *transform);
 
 #include "api/stb_decoder.h"

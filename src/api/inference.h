@@ -6,7 +6,7 @@
 
 #define TK_MAX_TEXT_CLASSES 4096
 
-typedef struct tk_tokenized_table_desc {
+typedef struct tk_tokenized_dataset_desc {
     tk_source source;       ///< as for tk_read_table
     tk_table_format format; ///< by default it has a header, and only an empty cell is missing
     const tk_tokenizer *tokenizer;
@@ -16,11 +16,11 @@ typedef struct tk_tokenized_table_desc {
     bool regression;              ///< the labels are numbers to predict, and not classes
     int max_length;               ///< in tokens; default: the tokenizer's, if it has one
     const tk_dataset *classes_of; ///< numbers the classes as this does; default: in sorted order
-} tk_tokenized_table_desc;
+} tk_tokenized_dataset_desc;
 
 /// A table's texts, tokenized once: "input" [length], for pairs "token_type_ids", and "target". A
 /// loader pads them with the tokenizer's pad id, and adds the "attention_mask", without being told.
-TK_API tk_dataset *tk_tokenized_table(tk_context *tk, const tk_tokenized_table_desc *desc);
+TK_API tk_dataset *tk_tokenized_dataset(tk_context *tk, const tk_tokenized_dataset_desc *desc);
 
 typedef struct tk_inference_desc {
     const char *const *pairs; ///< a second text for each; optional

@@ -33,29 +33,30 @@ TK_API tk_tensor tk_binary_cross_entropy(tk_context *tk, tk_tensor logits, tk_te
                                          const tk_binary_cross_entropy_desc *desc);
 
 /// The squared difference of two tensors of one shape.
-TK_API tk_tensor tk_mse(tk_context *tk, tk_tensor x, tk_tensor target, tk_reduction reduction);
+TK_API tk_tensor tk_mse_loss(tk_context *tk, tk_tensor x, tk_tensor target, tk_reduction reduction);
 
 /// The absolute difference of two tensors of one shape.
-TK_API tk_tensor tk_l1(tk_context *tk, tk_tensor x, tk_tensor target, tk_reduction reduction);
+TK_API tk_tensor tk_l1_loss(tk_context *tk, tk_tensor x, tk_tensor target, tk_reduction reduction);
 
-typedef struct tk_huber_desc {
+typedef struct tk_huber_loss_desc {
     tk_reduction reduction;
     float delta; ///< default 1
-} tk_huber_desc;
+} tk_huber_loss_desc;
 
 /// Half the squared difference up to a difference of delta, and a straight line beyond it.
-TK_API tk_tensor tk_huber(tk_context *tk, tk_tensor x, tk_tensor target, const tk_huber_desc *desc);
+TK_API tk_tensor tk_huber_loss(tk_context *tk, tk_tensor x, tk_tensor target,
+                               const tk_huber_loss_desc *desc);
 
-typedef struct tk_ctc_desc {
+typedef struct tk_ctc_loss_desc {
     tk_reduction reduction;   ///< the mean divides each loss by its target's length first
     tk_tensor input_lengths;  ///< integers [N]; default: all are T
     tk_tensor target_lengths; ///< integers [N]; default: all are S
     int blank;                ///< the class that stands for no label
     bool zero_infinity; ///< a target that cannot be aligned gives 0, not infinity and NaN gradients
-} tk_ctc_desc;
+} tk_ctc_loss_desc;
 
 /// Connectionist temporal classification: minus the log of the probability of all the ways in which
 /// `log_probs` [T, N, classes] can spell the integer `targets` [N, S]. As in PyTorch, the gradient
 /// takes for granted that `log_probs` comes from tk_log_softmax.
-TK_API tk_tensor tk_ctc(tk_context *tk, tk_tensor log_probs, tk_tensor targets,
-                        const tk_ctc_desc *desc);
+TK_API tk_tensor tk_ctc_loss(tk_context *tk, tk_tensor log_probs, tk_tensor targets,
+                             const tk_ctc_loss_desc *desc);

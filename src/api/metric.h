@@ -82,11 +82,9 @@ TK_API tk_metric *tk_entity_f1(tk_context *tk, const tk_entity_f1_desc *desc);
 /// Adds a batch to the counts.
 TK_API void tk_metric_update(tk_metric *metric, const tk_batch *batch, const tk_batch *outputs);
 
-/// The value over the batches since the last reset; of several, the first.
-TK_API double tk_metric_value(const tk_metric *metric);
-
-/// One of a metric's values by its name, such as tk_f1's "recall". A trainer logs them all.
-TK_API double tk_metric_named_value(const tk_metric *metric, const char *name);
+/// The value over the batches since the last reset. `name` picks one of several, such as tk_f1's
+/// "recall"; NULL gives the first. A trainer logs them all.
+TK_API double tk_metric_value(const tk_metric *metric, const char *name);
 
 /// Zeroes the counts.
 TK_API void tk_metric_reset(tk_metric *metric);

@@ -3,11 +3,11 @@
 
 #include "api/module.h"
 
-#define TK_MAX_STAGES 8
+#define TK_MAX_WIDTHS 8
 
 typedef struct tk_mlp_desc {
     int inputs;
-    int hidden[TK_MAX_STAGES]; ///< widths, up to the first zero
+    int hidden[TK_MAX_WIDTHS]; ///< widths, up to the first zero
     int outputs;
     tk_activation activation; ///< default ReLU
     float dropout;            ///< after each activation
@@ -19,7 +19,7 @@ TK_API tk_module *tk_mlp(tk_context *tk, const tk_mlp_desc *desc);
 
 typedef struct tk_cnn_desc {
     tk_shape image;              ///< [C, H, W]
-    int channels[TK_MAX_STAGES]; ///< of each stage, up to the first zero; default {32, 64}
+    int channels[TK_MAX_WIDTHS]; ///< of each stage, up to the first zero; default {32, 64}
     int hidden;                  ///< the classifier's width; default 128
     int outputs;
     float dropout; ///< before the last layer

@@ -141,8 +141,6 @@ TK_API size_t tk_save_weights_to_memory(tk_module *module, void *buffer, size_t 
 
 /// Reads all weights from a safetensors file, converting their types. Names and shapes must
 /// match the module's, both ways; a tied weight needs one of its names, or equal values under
-/// several. After a failure the module is as it was. All ranks must call it, and get rank 0's file.
-TK_API void tk_load_weights(tk_module *module, const char *path);
-
-/// The same from bytes in memory, on this rank alone.
-TK_API void tk_load_weights_from_memory(tk_module *module, const void *data, size_t size);
+/// several. After a failure the module is as it was. With a path, all ranks must call it, and get
+/// rank 0's file.
+TK_API void tk_load_weights(tk_module *module, tk_source source);

@@ -12,7 +12,7 @@ TK_API tk_callback *tk_nan_monitor(tk_context *tk);
 
 /// Drops the model's outputs once the loss is known, so that the backward pass can use their
 /// memory. Train metrics still work, but later events find `state->outputs` empty.
-TK_API tk_callback *tk_free_outputs(tk_context *tk);
+TK_API tk_callback *tk_free_outputs_callback(tk_context *tk);
 
 typedef struct tk_optimizer_monitor_desc {
     int batch_log_interval; ///< default 10

@@ -29,17 +29,17 @@ TK_API void tk_save_npy(tk_context *tk, tk_array array, const char *path);
 TK_API size_t tk_save_npy_to_memory(tk_context *tk, tk_array array, void *buffer, size_t capacity);
 
 typedef struct tk_npz_desc {
-    const tk_array *arrays; ///< those without a name are "arr_0", "arr_1" and so on, by their place
-    int count;
     bool compress; ///< deflates each array that becomes smaller by it
 } tk_npz_desc;
 
-/// Writes an .npz file, as tk_save_npy does.
-TK_API void tk_save_npz(tk_context *tk, const tk_npz_desc *desc, const char *path);
+/// Writes an .npz file, as tk_save_npy does. Arrays without a name are "arr_0", "arr_1" and so on,
+/// by their place.
+TK_API void tk_save_npz(tk_context *tk, const tk_array *arrays, int count, const char *path,
+                        const tk_npz_desc *desc);
 
 /// Writes the same bytes to `buffer`, and returns their number. With a NULL buffer it only counts.
-TK_API size_t tk_save_npz_to_memory(tk_context *tk, const tk_npz_desc *desc, void *buffer,
-                                    size_t capacity);
+TK_API size_t tk_save_npz_to_memory(tk_context *tk, const tk_array *arrays, int count, void *buffer,
+                                    size_t capacity, const tk_npz_desc *desc);
 
 typedef struct tk_npy_dataset_desc {
     tk_source inputs;        ///< an .npy or an .npz file

@@ -39,12 +39,12 @@ typedef struct tk_clamp_desc {
 TK_API tk_tensor tk_clamp(tk_context *tk, tk_tensor x, const tk_clamp_desc *desc);
 
 typedef enum tk_comparison {
-    TK_EQUAL,
-    TK_NOT_EQUAL,
-    TK_LESS,
-    TK_LESS_EQUAL,
-    TK_GREATER,
-    TK_GREATER_EQUAL
+    TK_COMPARE_EQUAL,
+    TK_COMPARE_NOT_EQUAL,
+    TK_COMPARE_LESS,
+    TK_COMPARE_LESS_EQUAL,
+    TK_COMPARE_GREATER,
+    TK_COMPARE_GREATER_EQUAL
 } tk_comparison;
 
 /// Integers: 1 where the comparison holds, and 0 elsewhere. `a` and `b` have one type, either of

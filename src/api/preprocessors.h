@@ -5,8 +5,9 @@
 #include "api/image_data.h"
 #include "api/module.h"
 
-/// The model's own resizing, cropping and normalising, for tk_read_image or tk_image_folder. For
-/// training it is a random resized crop to the same size and a flip, normalised alike.
+/// The model's own resizing, cropping and normalising, for tk_read_image or
+/// tk_image_folder_dataset. For training it is a random resized crop to the same size and a flip,
+/// normalised alike.
 TK_API tk_image_transform tk_pretrained_image_transform(tk_module *model, bool training);
 
 /// Changes the side of the square that the model's preprocessor gives, also in what is saved. A ViT
@@ -14,7 +15,7 @@ TK_API tk_image_transform tk_pretrained_image_transform(tk_module *model, bool t
 TK_API void tk_set_image_size(tk_module *model, int side);
 
 typedef struct tk_audio_input {
-    int sample_rate; ///< this and the next are for tk_read_audio or tk_audio_folder
+    int sample_rate; ///< this and the next are for tk_read_audio or tk_audio_folder_dataset
     bool normalize;
     bool wants_attention_mask; ///< if not, it was trained on padding, and does better without one
 } tk_audio_input;

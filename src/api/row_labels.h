@@ -5,9 +5,9 @@
 #include "api/table.h"
 
 typedef enum tk_label_kind {
-    TK_ONE_CLASS,
-    TK_SEVERAL_CLASSES, ///< each is there or not, whatever the others are
-    TK_REAL_NUMBER      ///< regression
+    TK_LABEL_ONE_CLASS,
+    TK_LABEL_SEVERAL_CLASSES, ///< each is there or not, whatever the others are
+    TK_LABEL_NUMBER           ///< regression
 } tk_label_kind;
 
 /// Several classes if all the cells of a text column are lists; a real number if all are numbers,

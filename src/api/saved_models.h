@@ -1,6 +1,7 @@
 // Saved models: a folder that holds the weights and the architecture.
 #pragma once
 
+#include "api/texts.h"
 #include "api/config.h"
 
 /// Writes "model.safetensors" and "config.json" into `folder`. It takes built-in models and layers,
@@ -20,7 +21,7 @@ TK_API tk_module *tk_load_model(tk_context *tk, const char *folder, const tk_loa
 
 /// Names the model's classes, in the order of its outputs. They are copied; a count of 0 removes
 /// them.
-TK_API void tk_set_label_names(tk_module *model, const char *const *names, int count);
+TK_API void tk_set_label_names(tk_module *model, tk_texts names);
 
 /// The name of a class, or NULL if it has none. It lasts until the names are set again.
 TK_API const char *tk_label_name(const tk_module *model, int index);

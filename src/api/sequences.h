@@ -29,7 +29,7 @@ TK_API tk_dataset *tk_text_dataset(tk_context *tk, const tk_text_dataset_desc *d
 
 /// Writes all the tokens of `desc` to one .npy file, atomically and a piece at a time, and returns
 /// their number. Ids take 16 bits if a vocabulary of at most 65,536 is given, and otherwise 32.
-TK_API int64_t tk_write_tokens(tk_context *tk, const tk_text_dataset_desc *desc, const char *path);
+TK_API int64_t tk_save_tokens(tk_context *tk, const char *path, const tk_text_dataset_desc *desc);
 
 typedef struct tk_window_dataset_desc {
     const void *data; ///< [steps, features]; borrowed: it must outlive the dataset

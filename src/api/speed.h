@@ -4,10 +4,10 @@
 #include "api/callback.h"
 
 typedef enum tk_time_unit {
-    TK_IN_HOURS,
-    TK_IN_SECONDS,
-    TK_IN_MINUTES,
-    TK_IN_DAYS
+    TK_TIME_HOURS,
+    TK_TIME_SECONDS,
+    TK_TIME_MINUTES,
+    TK_TIME_DAYS
 } tk_time_unit;
 
 typedef struct tk_speed_monitor_desc {

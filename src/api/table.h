@@ -116,20 +116,21 @@ TK_API const char *tk_cell_text(const tk_table *table, int64_t row, int column);
 /// The line of the file on which a row starts, counted from 1.
 TK_API int64_t tk_row_line(const tk_table *table, int64_t row);
 
-typedef struct tk_list_desc {
+typedef struct tk_cell_list_desc {
     const char *key; ///< takes this member of the cell's JSON object, such as "text" or "en"
     const char
         *separators; ///< cut a cell that is no list at each of these; default: it is one item
-} tk_list_desc;
+} tk_cell_list_desc;
 
 /// The items of a cell that holds a JSON list, or Python's as pandas writes it in CSV. Numbers come
 /// as their text. A single value is a list of one, and a missing cell an empty one.
 TK_API tk_texts tk_cell_list(const tk_table *table, int64_t row, int column,
-                             const tk_list_desc *desc);
+                             const tk_cell_list_desc *desc);
 
 /// The distinct cells of a column, or with `lists` their distinct items, without blanks around
 /// them and sorted (numbers by value). A NULL table has none.
-TK_API tk_texts tk_column_classes(const tk_table *table, int column, const tk_list_desc *lists);
+TK_API tk_texts tk_column_classes(const tk_table *table, int column,
+                                  const tk_cell_list_desc *lists);
 
 /// tk_fail, followed by the table's file and the row's line. If the context has failed already, it
 /// only adds those to the message, once; `format` may then be NULL.

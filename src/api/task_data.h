@@ -6,9 +6,9 @@
 #include "api/texts.h"
 
 typedef enum tk_task_set {
-    TK_TRAIN_SET,
-    TK_VALIDATION_SET,
-    TK_TEST_SET
+    TK_TASK_TRAIN,
+    TK_TASK_VALIDATION,
+    TK_TASK_TEST
 } tk_task_set;
 
 #define TK_TASK_SETS 3

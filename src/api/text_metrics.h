@@ -6,12 +6,12 @@
 /// Each metric, with the names of its scores. WER and CER are fractions, which may pass 1; the
 /// others go from 0 to 100.
 typedef enum tk_text_metric {
-    TK_SQUAD = 1, ///< "exact_match", "f1"
-    TK_SQUAD_V2,  ///< "exact", "f1", "total"; the same after "HasAns_" and "NoAns_", if any
-    TK_ROUGE,     ///< "rouge1", "rouge2", "rougeL", "rougeLsum", whose sentences end at newlines
-    TK_BLEU,      ///< "bleu"
-    TK_WER,       ///< "wer"
-    TK_CER        ///< "cer"
+    TK_METRIC_SQUAD = 1, ///< "exact_match", "f1"
+    TK_METRIC_SQUAD_V2,  ///< "exact", "f1", "total"; the same after "HasAns_" and "NoAns_", if any
+    TK_METRIC_ROUGE, ///< "rouge1", "rouge2", "rougeL", "rougeLsum", whose sentences end at newlines
+    TK_METRIC_BLEU,  ///< "bleu"
+    TK_METRIC_WER,   ///< "wer"
+    TK_METRIC_CER    ///< "cer"
 } tk_text_metric;
 
 #define TK_TEXT_COUNTS 10
@@ -23,9 +23,9 @@ typedef struct tk_text_tally {
 } tk_text_tally;
 
 /// Adds a prediction with its `count` references: one for WER and CER, and else 1 to 1000. For
-/// TK_SQUAD_V2 none means that there is no answer, which "" predicts. A text may have 2^20 bytes.
-/// For ROUGE, WER and CER, the prediction's tokens times a reference's may be 2^30. A failure
-/// leaves the tally as it was.
+/// TK_METRIC_SQUAD_V2 none means that there is no answer, which "" predicts. A text may have 2^20
+/// bytes. For ROUGE, WER and CER, the prediction's tokens times a reference's may be 2^30. A
+/// failure leaves the tally as it was.
 TK_API void tk_tally_text(tk_context *tk, tk_text_tally *tally, const char *prediction,
                           const char *const *references, int count);
 

@@ -5,7 +5,7 @@
 
 typedef struct tk_texts {
     int count;
-    const char *const *items; ///< followed by NULL
+    const char *const *items; ///< in those that the library makes, followed by NULL
 } tk_texts;
 
 /// What printf would print.

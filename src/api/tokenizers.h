@@ -34,16 +34,18 @@ TK_API tk_tokenizer *tk_read_tokenizer(tk_context *tk, tk_source source);
 /// The ids of `text`, as integers [length], with the special tokens that the tokenizer adds.
 TK_API tk_tensor tk_encode(tk_context *tk, const tk_tokenizer *tokenizer, const char *text);
 
+typedef struct tk_decode_desc {
+    bool skip_special_tokens;
+    /// As Hugging Face's scripts score a text: drops white space at its ends and, if
+    /// tokenizer_config.json has "clean_up_tokenization_spaces", before punctuation and
+    /// contractions.
+    bool clean_up;
+} tk_decode_desc;
+
 /// The text of `ids` [length], valid until the innermost scope ends; "" after a failure. It is
 /// always UTF-8: a zero, or a byte that is no part of a character, becomes U+FFFD.
-TK_API const char *tk_decode(tk_context *tk, const tk_tokenizer *tokenizer, tk_tensor ids);
-
-/// The same, without the special tokens.
-TK_API const char *tk_decode_plain(tk_context *tk, const tk_tokenizer *tokenizer, tk_tensor ids);
-
-/// The plain text as Hugging Face's scripts score it: without white space at its ends and, if
-/// tokenizer_config.json has "clean_up_tokenization_spaces", before punctuation and contractions.
-TK_API const char *tk_decode_clean(tk_context *tk, const tk_tokenizer *tokenizer, tk_tensor ids);
+TK_API const char *tk_decode(tk_context *tk, const tk_tokenizer *tokenizer, tk_tensor ids,
+                             const tk_decode_desc *desc);
 
 /// Which text of a pair loses tokens.
 typedef enum tk_truncation {

@@ -4,16 +4,16 @@
 #include "api/tokenizers.h"
 
 /// Each list ends with NULL. Give texts, files or both.
-typedef struct tk_train_bpe_desc {
+typedef struct tk_bpe_desc {
     const char *const *texts;
     const char *const *files; ///< plain or gzip; each line, with its end, counts as a text
     int vocabulary;    ///< the most tokens, with the special ones and 256 bytes; default 8192
     int min_frequency; ///< pairs that are rarer are not merged
     const char *const *special_tokens; ///< the first ids, led by eos; default "<|endoftext|>"
-} tk_train_bpe_desc;
+} tk_bpe_desc;
 
 /// Learns a byte-level BPE vocabulary, of GPT-2's kind. It can encode any text.
-TK_API tk_tokenizer *tk_train_bpe(tk_context *tk, const tk_train_bpe_desc *desc);
+TK_API tk_tokenizer *tk_train_bpe(tk_context *tk, const tk_bpe_desc *desc);
 
 /// A tokenizer for speech, with a token for each character of `transcripts`, which end with NULL.
 /// The ids follow the code points, with "|" for the space; then come "[UNK]" and the blank,

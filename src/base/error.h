@@ -17,7 +17,7 @@ TK_API const char *tk_error(const tk_context *tk) {
 #endif
 }
 
-TK_API tk_error_code tk_error_kind(const tk_context *tk) {
+TK_API tk_error_code tk_error_code_of(const tk_context *tk) {
     return tk ? tk->error : TK_ERR_MEMORY;
 }
 

@@ -14,7 +14,7 @@ TK__PRIVATE void tk__checkpoint_loader_event(tk_state *state, tk_event event, vo
     tk__checkpoint_loader *self = (tk__checkpoint_loader *)user;
     if (event != self->desc.event || self->has_loaded)
         return;
-    tk_load_desc load = self->desc.load;
+    tk_checkpoint_desc load = self->desc.load;
     char *path = load.source.path ? tk__file_name(state, load.source.path) : NULL;
     load.source.path = path;
     bool is_overridden = state->trainer->will_resume && event <= TK_EVENT_FIT_START;

@@ -8,7 +8,7 @@
 
 typedef struct tk__exporter {
     tk_callback base;
-    tk_export_for_inference_desc desc;      // with copies of all that it points to
+    tk_export_callback_desc desc;           // with copies of all that it points to
     void *copies[6 + 2 * TK_MAX_ONNX_AXES]; // of its texts and arrays
     int copy_count;
     tk_batch sample; // kept
@@ -123,7 +123,7 @@ TK__PRIVATE void tk__exporter_destroy(tk_context *tk, void *user) {
 }
 
 TK__PRIVATE void tk__copy_export_desc(tk_context *tk, tk__exporter *self) {
-    tk_export_for_inference_desc *desc = &self->desc;
+    tk_export_callback_desc *desc = &self->desc;
     const char **texts[4 + 2 * TK_MAX_ONNX_AXES] = {&desc->path, &desc->onnx.outputs, &desc->c.name,
                                                     &desc->c.output};
     for (int i = 0; i < TK_MAX_ONNX_AXES; i++) {
@@ -152,7 +152,7 @@ TK__PRIVATE tk_export_format tk__export_format_of(const char *path) {
     return TK_EXPORT_AUTO;
 }
 
-TK__PRIVATE bool tk__check_export_desc(tk_context *tk, const tk_export_for_inference_desc *desc) {
+TK__PRIVATE bool tk__check_export_desc(tk_context *tk, const tk_export_callback_desc *desc) {
     const tk_c_export_desc *c = &desc->c;
     bool has_c_options =
         c->name || c->output || c->encoder || c->classes_of || c->mean || c->deviation;
@@ -174,9 +174,8 @@ TK__PRIVATE bool tk__check_export_desc(tk_context *tk, const tk_export_for_infer
 }
 
 // It has a saver's turn, and so comes after whatever puts the final weights in.
-TK_API tk_callback *tk_export_for_inference(tk_context *tk,
-                                            const tk_export_for_inference_desc *desc) {
-    TK__OPTIONS(tk_export_for_inference_desc, options, desc);
+TK_API tk_callback *tk_export_callback(tk_context *tk, const tk_export_callback_desc *desc) {
+    TK__OPTIONS(tk_export_callback_desc, options, desc);
     if (options.format == TK_EXPORT_AUTO)
         options.format = options.path ? tk__export_format_of(options.path) : TK_EXPORT_ONNX;
     if (!tk__enter(tk, __func__) || !tk__check_export_desc(tk, &options))

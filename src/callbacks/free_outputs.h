@@ -26,7 +26,7 @@ TK__PRIVATE void tk__free_outputs_event(tk_state *state, tk_event event, void *u
     state->outputs.count = 0;
 }
 
-TK_API tk_callback *tk_free_outputs(tk_context *tk) {
+TK_API tk_callback *tk_free_outputs_callback(tk_context *tk) {
     tk__enter(tk, __func__);
     return (tk_callback *)TK__NEW_CALLBACK(tk, tk__free_outputs, "FreeOutputs", TK__TURN_CALLBACK,
                                            tk__free_outputs_event);

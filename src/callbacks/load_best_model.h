@@ -114,8 +114,9 @@ TK__PRIVATE void tk__best_model_destroy(tk_context *tk, void *user) {
     tk__stop_using(self->copy);
 }
 
-TK_API tk_callback *tk_load_best_model(tk_context *tk, const tk_load_best_model_desc *desc) {
-    TK__OPTIONS(tk_load_best_model_desc, options, desc);
+TK_API tk_callback *tk_best_model_callback(tk_context *tk,
+                                           const tk_best_model_callback_desc *desc) {
+    TK__OPTIONS(tk_best_model_callback_desc, options, desc);
     tk__enter(tk, __func__);
     tk__best_model *self = TK__NEW_CALLBACK(tk, tk__best_model, "LoadBestModel", TK__TURN_CALLBACK,
                                             tk__best_model_event);

@@ -15,7 +15,7 @@ TK__PRIVATE void tk__nan_monitor_event(tk_state *state, tk_event event, void *us
     if (loss && tk__holds_nan(tk__values(loss), tk__numel(loss)))
         tk__raise(state->tk, TK_ERR_NUMERIC,
                   "the loss is NaN in batch %lld (batch %lld of epoch %lld, %s, all "
-                  "counted from 0); tk_detect_nan finds the op that makes it",
+                  "counted from 0); tk_set_nan_detection finds the op that makes it",
                   (long long)state->time.batch, (long long)state->time.batch_in_epoch,
                   (long long)state->time.epoch, part.text);
 }

@@ -135,7 +135,7 @@ TK_API void tk_override(tk_config *config, const char *overrides) {
         tk__apply_override(config, at, length);
         at += length;
     }
-    config->override_failed = tk_failed(tk) && tk_error_kind(tk) != TK_ERR_MEMORY;
+    config->override_failed = tk_failed(tk) && tk_error_code_of(tk) != TK_ERR_MEMORY;
 }
 
 TK_API void tk_override_key(tk_config *config, const char *key, const char *value) {
@@ -145,7 +145,7 @@ TK_API void tk_override_key(tk_config *config, const char *key, const char *valu
     const char *copy = tk__config_text(config, value, strlen(value));
     if (copy)
         tk__set_untyped(tk__clear_setting(config, key, strlen(key)), copy);
-    config->override_failed = tk_failed(tk) && tk_error_kind(tk) != TK_ERR_MEMORY;
+    config->override_failed = tk_failed(tk) && tk_error_code_of(tk) != TK_ERR_MEMORY;
 }
 
 TK_API bool tk_override_failed(const tk_config *config) {

@@ -94,11 +94,11 @@ TK__PRIVATE void tk__note_resumed_flags(tk_state *state, tk_event event, void *u
 
 TK__PRIVATE void tk__add_flag_checkpoints(tk_context *tk, tk_trainer *trainer,
                                           const tk_run_flags *run) {
-    tk_load_best_model_desc best = TK__ZERO;
+    tk_best_model_callback_desc best = TK__ZERO;
     tk__text monitor = tk__flag_monitor(run, &best.goal);
     best.monitor = monitor.text;
     if (run->load_best_model_at_end)
-        tk_add_callback(trainer, tk_load_best_model(tk, &best));
+        tk_add_callback(trainer, tk_best_model_callback(tk, &best));
     if (run->resume_from_checkpoint && run->transformers_layout &&
         tk__is_folder(tk, run->resume_from_checkpoint))
         tk__add_folder_loader(tk, trainer, run->resume_from_checkpoint);
@@ -236,5 +236,6 @@ TK_API int tk_exit_status(const tk_context *tk) {
         return 0;
     tk__put_remark(tk ? tk->print : NULL, tk ? tk->print_user : NULL,
                    tk_rank(tk) > 0 ? tk__format("rank %d: ", tk->rank).text : "", tk_error(tk), "");
-    return tk_error_kind(tk) == TK_ERR_INTERRUPTED ? 128 + tk__atomic_load(&tk__caught_signal) : 1;
+    return tk_error_code_of(tk) == TK_ERR_INTERRUPTED ? 128 + tk__atomic_load(&tk__caught_signal)
+                                                      : 1;
 }

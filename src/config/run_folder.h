@@ -158,7 +158,7 @@ TK__PRIVATE void tk__add_run_folder(tk_context *tk, tk_trainer *trainer, const t
     self->saver = (tk__saver *)saver->desc.user;
     self->saver->fill = tk__fill_checkpoint_folder;
     self->saver->fill_user = self;
-    self->saver->rotation.older_wins_ties = true; // as with tk_load_best_model
+    self->saver->rotation.older_wins_ties = true; // as with tk_best_model_callback
     tk__parse_time(tk, "logging_steps", logging_interval, &self->history.interval);
     tk_add_callback(trainer, &self->base);
     if (tk__enter(tk, "tk_trainer_from_flags") && tk->rank == 0)

@@ -47,7 +47,7 @@ TK__PRIVATE const char *tk__guess_audio_format(const tk__input *input) {
 }
 
 TK__PRIVATE tk__tensor *tk__call_audio_decoder(tk_context *tk, const tk__input *input,
-                                               const tk_read_audio_desc *options, int *rate) {
+                                               const tk_audio_desc *options, int *rate) {
     const char *call = tk->call;
     tk_audio audio = options->decoder(tk, input->data, input->size, options->decoder_user);
     const tk__tensor *x =
@@ -70,7 +70,7 @@ TK__PRIVATE tk__tensor *tk__call_audio_decoder(tk_context *tk, const tk__input *
 }
 
 TK__PRIVATE tk__tensor *tk__decode_audio(tk_context *tk, const tk__input *input,
-                                         const tk_read_audio_desc *options, int *rate) {
+                                         const tk_audio_desc *options, int *rate) {
     tk__wav wav = TK__ZERO;
     bool is_wav = tk__is_wav(input);
     if (input->size < 12)
@@ -99,7 +99,7 @@ TK__PRIVATE tk__tensor *tk__decode_audio(tk_context *tk, const tk__input *input,
 
 // A recording as one channel, at its own rate.
 TK__PRIVATE tk__tensor *tk__read_sound(tk_context *tk, tk_source source,
-                                       const tk_read_audio_desc *options, int *rate) {
+                                       const tk_audio_desc *options, int *rate) {
     tk__input input = TK__ZERO;
     tk__tensor *sound =
         tk__input_open(tk, source, &input) ? tk__decode_audio(tk, &input, options, rate) : NULL;
@@ -162,8 +162,8 @@ TK__PRIVATE tk_audio tk__end_with_audio(tk_context *tk, tk_scope op, tk__tensor 
     return audio;
 }
 
-TK_API tk_audio tk_read_audio(tk_context *tk, tk_source source, const tk_read_audio_desc *desc) {
-    TK__OPTIONS(tk_read_audio_desc, options, desc);
+TK_API tk_audio tk_read_audio(tk_context *tk, tk_source source, const tk_audio_desc *desc) {
+    TK__OPTIONS(tk_audio_desc, options, desc);
     tk_scope op = tk__op_begin(tk, __func__);
     int rate = 0;
     tk__tensor *sound = NULL;

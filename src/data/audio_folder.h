@@ -9,7 +9,7 @@
 
 typedef struct tk__audio_folder {
     tk__folder_dataset folder;
-    tk_audio_folder_desc options;
+    tk_audio_folder_dataset_desc options;
     int64_t length;   // of every waveform, or 0 if each has its own
     int64_t longest;  // to which those are cut
     int64_t *lengths; // of the whole recordings, where they are known
@@ -37,9 +37,9 @@ TK__PRIVATE int64_t tk__excerpt_length(const tk__audio_folder *self, int64_t who
 
 TK__PRIVATE tk__tensor *tk__audio_folder_input(tk_context *tk, const tk__audio_folder *self,
                                                const char *path) {
-    const tk_audio_folder_desc *options = &self->options;
+    const tk_audio_folder_dataset_desc *options = &self->options;
     tk_source source = {path, NULL, 0};
-    tk_read_audio_desc reading = {0, options->decoder, options->decoder_user, false};
+    tk_audio_desc reading = {0, options->decoder, options->decoder_user, false};
     int rate = 0;
     tk__tensor *x = tk__read_sound(tk, source, &reading, &rate);
     if (!x)
@@ -98,10 +98,10 @@ TK__PRIVATE int64_t tk__length_of_recording(const tk_dataset *dataset, int64_t i
 }
 
 // Reads all of a recording, which raises the error if it is bad.
-TK__PRIVATE int64_t tk__decoded_length(tk_context *tk, const tk_audio_folder_desc *options,
+TK__PRIVATE int64_t tk__decoded_length(tk_context *tk, const tk_audio_folder_dataset_desc *options,
                                        const char *path) {
     tk_source source = {path, NULL, 0};
-    tk_read_audio_desc reading = {0, options->decoder, options->decoder_user, false};
+    tk_audio_desc reading = {0, options->decoder, options->decoder_user, false};
     int rate = 0;
     tk_scope scope = tk_scope_begin(tk);
     const tk__tensor *x = tk__read_sound(tk, source, &reading, &rate);
@@ -134,7 +134,8 @@ TK__PRIVATE int64_t tk__measure_recordings(tk_context *tk, tk__audio_folder *sel
     return i;
 }
 
-TK__PRIVATE bool tk__check_audio_folder(tk_context *tk, const tk_audio_folder_desc *options) {
+TK__PRIVATE bool tk__check_audio_folder(tk_context *tk,
+                                        const tk_audio_folder_dataset_desc *options) {
     double rate = options->sample_rate;
     const tk_log_mel_desc *mel = &options->mel;
     bool has_mel_options = mel->bands || mel->window || mel->hop || mel->fft_size ||
@@ -158,7 +159,8 @@ TK__PRIVATE bool tk__check_audio_folder(tk_context *tk, const tk_audio_folder_de
 }
 
 // A dataset without files yet, or NULL after a failure.
-TK__PRIVATE tk__audio_folder *tk__new_recordings(tk_context *tk, tk_audio_folder_desc options) {
+TK__PRIVATE tk__audio_folder *tk__new_recordings(tk_context *tk,
+                                                 tk_audio_folder_dataset_desc options) {
     options.sample_rate = tk__int_or(options.sample_rate, 16000);
     tk__audio_folder *self = tk__check_audio_folder(tk, &options)
                                  ? TK__NEW_OBJECT(tk, tk__audio_folder, tk__destroy_audio_folder)
@@ -177,8 +179,9 @@ TK__PRIVATE tk__audio_folder *tk__new_recordings(tk_context *tk, tk_audio_folder
     return (tk__audio_folder *)tk__finish_object(tk, self);
 }
 
-TK_API tk_dataset *tk_audio_folder(tk_context *tk, const tk_audio_folder_desc *desc) {
-    TK__OPTIONS(tk_audio_folder_desc, options, desc);
+TK_API tk_dataset *tk_audio_folder_dataset(tk_context *tk,
+                                           const tk_audio_folder_dataset_desc *desc) {
+    TK__OPTIONS(tk_audio_folder_dataset_desc, options, desc);
     tk__audio_folder *self = tk__enter(tk, __func__) ? tk__new_recordings(tk, options) : NULL;
     if (!self)
         return NULL;

@@ -47,7 +47,8 @@ TK__PRIVATE int32_t tk__class_in_cell(tk_context *tk, const tk_dataset *dataset,
 }
 
 TK__PRIVATE void tk__list_table_files(tk_context *tk, tk__folder_dataset *self,
-                                      const tk_table *table, const tk_audio_table_desc *options) {
+                                      const tk_table *table,
+                                      const tk_audio_table_dataset_desc *options) {
     int paths = tk_column_index(table, tk__text_or(options->audio_column, "audio"));
     int labels = options->label_column ? tk_column_index(table, options->label_column) : -1;
     if (labels >= 0) {
@@ -64,7 +65,7 @@ TK__PRIVATE void tk__list_table_files(tk_context *tk, tk__folder_dataset *self,
         int32_t label =
             labels < 0 ? -1
                        : tk__class_in_cell(tk, &self->base, tk__needed_cell(table, row, labels));
-        if (tk__enter(tk, "tk_audio_table"))
+        if (tk__enter(tk, "tk_audio_table_dataset"))
             tk__add_labelled_file(self, path, label);
         else
             tk_fail_at_row(table, row, NULL);
@@ -72,8 +73,9 @@ TK__PRIVATE void tk__list_table_files(tk_context *tk, tk__folder_dataset *self,
     }
 }
 
-TK_API tk_dataset *tk_audio_table(const tk_table *table, const tk_audio_table_desc *desc) {
-    TK__OPTIONS(tk_audio_table_desc, options, desc);
+TK_API tk_dataset *tk_audio_table_dataset(const tk_table *table,
+                                          const tk_audio_table_dataset_desc *desc) {
+    TK__OPTIONS(tk_audio_table_dataset_desc, options, desc);
     tk_context *tk = tk__enter_object(table, __func__);
     if (!tk || !tk__check_range(tk, "the number of rows", (double)table->rows, 1, INT32_MAX) ||
         !tk__check(tk, !options.reading.folder, TK_ERR_ARGUMENT,

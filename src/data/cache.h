@@ -61,8 +61,8 @@ TK__PRIVATE void tk__get_cached(tk_context *tk, int64_t index, tk_batch *sample,
     tk__keep_sample(tk, cache, index, sample);
 }
 
-TK_API tk_dataset *tk_cached_dataset(tk_dataset *dataset, const tk_cache_desc *desc) {
-    TK__OPTIONS(tk_cache_desc, options, desc);
+TK_API tk_dataset *tk_cached_dataset(tk_dataset *dataset, const tk_cached_dataset_desc *desc) {
+    TK__OPTIONS(tk_cached_dataset_desc, options, desc);
     tk_context *tk = tk__enter_object(dataset, __func__);
     if (!tk || !tk__check_numbered(tk, dataset, "a cache") ||
         !tk__check_range(tk, "max_bytes", (double)options.max_bytes, 0, DBL_MAX))

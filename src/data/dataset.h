@@ -44,8 +44,8 @@ struct tk_dataset {
     // A dataset that makes its sample i from sample i of another leaves those to that one.
     tk_dataset *wrapped;
 
-    tk_stream_desc stream; // with `next`, it has no numbered samples, and its size is 0
-    int64_t restarts;      // of the stream, by all loaders
+    tk_stream_dataset_desc stream; // with `next`, it has no numbered samples, and its size is 0
+    int64_t restarts;              // of the stream, by all loaders
 };
 
 TK__PRIVATE bool tk__check_dataset_size(tk_context *tk, int64_t size) {

@@ -131,8 +131,9 @@ TK__PRIVATE void tk__check_image_file(tk_context *tk, const char *path, const tk
     tk__bytes_free(tk, &whole.owned);
 }
 
-TK_API tk_dataset *(tk_image_folder)(tk_context *tk, const tk_image_folder_desc *desc) {
-    TK__OPTIONS(tk_image_folder_desc, options, desc);
+TK_API tk_dataset *(tk_image_folder_dataset)(tk_context *tk,
+                                             const tk_image_folder_dataset_desc *desc) {
+    TK__OPTIONS(tk_image_folder_dataset_desc, options, desc);
     tk_image_desc image = {options.channels, options.transform, options.decoder,
                            options.decoder_user};
     if (!tk__enter(tk, __func__) || !tk__check_image_desc(tk, &image) ||
@@ -180,13 +181,14 @@ TK__PRIVATE void tk__get_transformed_image(tk_context *tk, int64_t index, tk_bat
     tk_scope scope = tk_scope_begin(tk);
     tk__load_sample(tk, source, index, sample);
     tk_tensor input = tk_get(tk, sample, "input");
-    tk__enter(tk, "tk_transformed_images");
+    tk__enter(tk, "tk_transformed_dataset");
     tk_put(tk, sample, "input",
            tk__handle(tk__transform_tensor(tk, input, "\"input\"", &self->transform)));
     tk__drop_temporaries(tk, scope, sample->tensors, sample->count);
 }
 
-TK_API tk_dataset *tk_transformed_images(tk_dataset *dataset, const tk_image_transform *transform) {
+TK_API tk_dataset *tk_transformed_dataset(tk_dataset *dataset,
+                                          const tk_image_transform *transform) {
     TK__OPTIONS(tk_image_transform, options, transform);
     tk_context *tk = tk__enter_object(dataset, __func__);
     if (!tk || !tk__check_image_transform(tk, &options) ||

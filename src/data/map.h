@@ -23,14 +23,14 @@ TK__PRIVATE void tk__get_mapped(tk_context *tk, int64_t index, tk_batch *sample,
 
 TK__PRIVATE bool tk__next_mapped(tk_context *tk, tk_batch *sample, void *user) {
     const tk__mapped_dataset *self = (const tk__mapped_dataset *)user;
-    const tk_stream_desc *source = &self->base.wrapped->stream;
+    const tk_stream_dataset_desc *source = &self->base.wrapped->stream;
     bool has_sample = source->next(tk, sample, source->user);
     if (has_sample && !tk_failed(tk))
         self->function(tk, sample, self->user);
     return has_sample;
 }
 
-TK_API tk_dataset *tk_map_dataset(tk_dataset *dataset, tk_sample_function function, void *user) {
+TK_API tk_dataset *tk_mapped_dataset(tk_dataset *dataset, tk_sample_function function, void *user) {
     tk_context *tk = tk__enter_object(dataset, __func__);
     if (!tk || !tk__check_given(tk, function != NULL, "the function"))
         return NULL;

@@ -106,14 +106,15 @@ TK__PRIVATE bool tk__name_npz_member(tk_context *tk, tk__zip *zip, const char *n
                              "the name \"%.100s\" is longer than 251 bytes", file);
 }
 
-TK__PRIVATE void tk__write_npz(tk_context *tk, tk__output *output, const tk_npz_desc *desc) {
+TK__PRIVATE void tk__write_npz(tk_context *tk, tk__output *output, const tk_array *arrays,
+                               int count, const tk_npz_desc *desc) {
     TK__OPTIONS(tk_npz_desc, options, desc);
-    if (!tk__check_range(tk, "count", options.count, 0, TK__ZIP_MOST_MEMBERS) ||
-        !tk__check_given(tk, options.arrays || options.count == 0, "the list of arrays"))
+    if (!tk__check_range(tk, "count", count, 0, TK__ZIP_MOST_MEMBERS) ||
+        !tk__check_given(tk, arrays || count == 0, "the list of arrays"))
         return;
-    tk__zip zip = {TK__NEW(tk, tk__zip_member, options.count), 0, 0};
-    for (int i = 0; zip.members && i < options.count && !tk_failed(tk); i++) {
-        const tk_array *array = &options.arrays[i];
+    tk__zip zip = {TK__NEW(tk, tk__zip_member, count), 0, 0};
+    for (int i = 0; zip.members && i < count && !tk_failed(tk); i++) {
+        const tk_array *array = &arrays[i];
         if (tk__check_npy_array(tk, array) && tk__name_npz_member(tk, &zip, array->name))
             tk__write_npz_member(tk, output, array, options.compress, &zip.members[i]);
     }
@@ -122,19 +123,20 @@ TK__PRIVATE void tk__write_npz(tk_context *tk, tk__output *output, const tk_npz_
     tk__free_zip(tk, &zip);
 }
 
-TK_API void tk_save_npz(tk_context *tk, const tk_npz_desc *desc, const char *path) {
+TK_API void tk_save_npz(tk_context *tk, const tk_array *arrays, int count, const char *path,
+                        const tk_npz_desc *desc) {
     if (!tk__enter(tk, __func__))
         return;
     tk__output output = TK__ZERO;
     if (tk__output_open(tk, path, &output))
-        tk__write_npz(tk, &output, desc);
+        tk__write_npz(tk, &output, arrays, count, desc);
     tk__output_close(tk, &output);
 }
 
-TK_API size_t tk_save_npz_to_memory(tk_context *tk, const tk_npz_desc *desc, void *buffer,
-                                    size_t capacity) {
+TK_API size_t tk_save_npz_to_memory(tk_context *tk, const tk_array *arrays, int count, void *buffer,
+                                    size_t capacity, const tk_npz_desc *desc) {
     tk__output output = tk__npy_memory_output(buffer, capacity);
     if (tk__enter(tk, __func__))
-        tk__write_npz(tk, &output, desc);
+        tk__write_npz(tk, &output, arrays, count, desc);
     return tk__npy_bytes_written(tk, &output);
 }

@@ -189,8 +189,8 @@ TK__PRIVATE void tk__pad_samples(tk_context *tk, const tk_batch *samples, int co
     tk__drop_temporaries(tk, scope, batch->tensors, batch->count);
 }
 
-TK_API void tk_pad_samples(tk_context *tk, const tk_batch *samples, int count,
-                           const tk_padding_desc *desc, tk_batch *batch) {
+TK_API void tk_pad_samples(tk_context *tk, const tk_batch *samples, int count, tk_batch *batch,
+                           const tk_padding_desc *desc) {
     tk__pad_samples(tk, samples, count, desc, NULL, batch);
 }
 

@@ -54,8 +54,8 @@ TK__PRIVATE int64_t tk__listed_length(const tk_dataset *self, int64_t index) {
     return ((const tk__sample_list *)self)->samples[index].length;
 }
 
-TK_API tk_dataset *tk_sample_list(tk_context *tk, const tk_sample_list_desc *desc) {
-    TK__OPTIONS(tk_sample_list_desc, options, desc);
+TK_API tk_dataset *tk_list_dataset(tk_context *tk, const tk_list_dataset_desc *desc) {
+    TK__OPTIONS(tk_list_dataset_desc, options, desc);
     if (!tk__enter(tk, __func__) || !tk__check_range(tk, "pad_to", options.pad_to, 0, 1 << 24))
         return NULL;
     tk__sample_list *self = TK__NEW_OBJECT(tk, tk__sample_list, tk__destroy_sample_list);
@@ -128,7 +128,7 @@ TK_API void tk_add_sample(tk_dataset *list, const tk_batch *sample) {
     tk_context *tk = tk__enter_object(list, __func__);
     if (!tk ||
         !tk__check(tk, list->get == tk__get_listed_sample, TK_ERR_ARGUMENT,
-                   "the dataset is no tk_sample_list") ||
+                   "the dataset is no tk_list_dataset") ||
         !tk__check(tk, list->object.users == 1, TK_ERR_STATE,
                    "the list is in use: add all samples before making a subset or a loader") ||
         !tk__check_listed_sample(tk, list, sample))

@@ -20,8 +20,8 @@ typedef struct tk__stream_reader {
     tk__skips skips; // since the last sample that was taken
 } tk__stream_reader;
 
-TK_API tk_dataset *tk_stream_dataset(tk_context *tk, const tk_stream_desc *desc) {
-    TK__OPTIONS(tk_stream_desc, options, desc);
+TK_API tk_dataset *tk_stream_dataset(tk_context *tk, const tk_stream_dataset_desc *desc) {
+    TK__OPTIONS(tk_stream_dataset_desc, options, desc);
     if (!tk__enter(tk, __func__) ||
         !tk__check_given(tk, options.next != NULL, "the next function") ||
         !tk__check_given(tk, options.restart != NULL, "the restart function"))

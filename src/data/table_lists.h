@@ -120,7 +120,7 @@ TK__PRIVATE bool tk__is_meant_as_list(const char *text) {
 
 // Adds each item of the cell and a zero. Without `lists`, the cell is one item.
 TK__PRIVATE void tk__add_cell_items(tk_context *tk, tk__bytes *items, const tk_table *table,
-                                    int64_t row, int column, const tk_list_desc *lists) {
+                                    int64_t row, int column, const tk_cell_list_desc *lists) {
     const tk__table_value *value = tk__table_value_at(table, tk->call, row, column);
     if (!value)
         return;
@@ -155,8 +155,8 @@ TK__PRIVATE void tk__add_cell_items(tk_context *tk, tk__bytes *items, const tk_t
 }
 
 TK_API tk_texts tk_cell_list(const tk_table *table, int64_t row, int column,
-                             const tk_list_desc *desc) {
-    TK__OPTIONS(tk_list_desc, options, desc);
+                             const tk_cell_list_desc *desc) {
+    TK__OPTIONS(tk_cell_list_desc, options, desc);
     tk_context *tk = tk__enter_object(table, __func__);
     if (!tk)
         return tk__no_texts();
@@ -178,7 +178,8 @@ TK__PRIVATE int tk__compare_class_names(const void *first, const void *second) {
     return a_is_number && x != y ? (x < y ? -1 : 1) : strcmp(a, b);
 }
 
-TK_API tk_texts tk_column_classes(const tk_table *table, int column, const tk_list_desc *lists) {
+TK_API tk_texts tk_column_classes(const tk_table *table, int column,
+                                  const tk_cell_list_desc *lists) {
     tk_context *tk = tk__enter_object(table, __func__);
     if (!tk)
         return tk__no_texts();

@@ -36,7 +36,7 @@ TK__PRIVATE void tk__add_to_shard(tk_context *tk, tk__token_file *file, void *us
     tk__stream_ids(tk, file, writer->desc, tk__write_ids, writer);
 }
 
-TK_API int64_t tk_write_tokens(tk_context *tk, const tk_text_dataset_desc *desc, const char *path) {
+TK_API int64_t tk_save_tokens(tk_context *tk, const char *path, const tk_text_dataset_desc *desc) {
     TK__OPTIONS(tk_text_dataset_desc, options, desc);
     tk__shard_writer writer = TK__ZERO;
     writer.desc = &options;

@@ -68,7 +68,7 @@ TK__PRIVATE int tk__text_column(tk_context *tk, const tk_table *table, const cha
 }
 
 TK__PRIVATE void tk__tokenize_rows(tk_context *tk, tk_dataset *list, const tk_table *table,
-                                   const tk_tokenized_table_desc *options) {
+                                   const tk_tokenized_dataset_desc *options) {
     const char *call = tk->call;
     int label = options->label_column ? tk_column_index(table, options->label_column)
                                       : tk__find_table_column(table, "label");
@@ -106,8 +106,8 @@ TK__PRIVATE void tk__tokenize_rows(tk_context *tk, tk_dataset *list, const tk_ta
     }
 }
 
-TK_API tk_dataset *tk_tokenized_table(tk_context *tk, const tk_tokenized_table_desc *desc) {
-    TK__OPTIONS(tk_tokenized_table_desc, options, desc);
+TK_API tk_dataset *tk_tokenized_dataset(tk_context *tk, const tk_tokenized_dataset_desc *desc) {
+    TK__OPTIONS(tk_tokenized_dataset_desc, options, desc);
     if (!tk__enter(tk, __func__) ||
         !tk__check_given(tk, options.tokenizer != NULL, "the tokenizer") ||
         !tk__check_range(tk, "max_length", options.max_length, 0, INT_MAX))
@@ -120,8 +120,8 @@ TK_API tk_dataset *tk_tokenized_table(tk_context *tk, const tk_tokenized_table_d
         reading.format.header = TK_HEADER_YES;
     reading.format.missing = tk__text_or(reading.format.missing, "");
     tk_table *table = tk_read_table(tk, &reading);
-    tk_sample_list_desc padding = {options.tokenizer, 0};
-    tk_dataset *list = tk_sample_list(tk, &padding);
+    tk_list_dataset_desc padding = {options.tokenizer, 0};
+    tk_dataset *list = tk_list_dataset(tk, &padding);
     if (tk__enter(tk, __func__))
         tk__tokenize_rows(tk, list, table, &options);
     tk_release(table);

@@ -10,7 +10,7 @@ struct tk_tokenizer {
     tk__object object;
     tk_tokenizer_desc desc;
     tk_tokenizer_info info;
-    bool cleans_spaces; // in tk_decode_clean
+    bool cleans_spaces; // with tk_decode_desc's clean_up
     // Of a tokenizer.json. Its code is reached through pointers, so that other programs lack it.
     struct tk__text_pipeline *pipeline;
     tk_tensor (*encode)(tk_context *tk, const tk_tokenizer *tokenizer, const char *text,
@@ -152,12 +152,4 @@ TK__PRIVATE const char *tk__decode_ids(tk_context *tk, const char *call,
                            : "";
     tk__free(tk, bytes);
     return text;
-}
-
-TK_API const char *tk_decode(tk_context *tk, const tk_tokenizer *tokenizer, tk_tensor ids) {
-    return tk__decode_ids(tk, __func__, tokenizer, ids, false);
-}
-
-TK_API const char *tk_decode_plain(tk_context *tk, const tk_tokenizer *tokenizer, tk_tensor ids) {
-    return tk__decode_ids(tk, __func__, tokenizer, ids, true);
 }

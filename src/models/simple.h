@@ -45,7 +45,7 @@ TK_API tk_module *tk_mlp(tk_context *tk, const tk_mlp_desc *desc) {
         return NULL;
     int width = options.inputs;
     tk_module *model = tk__new_layer(tk, "MLP", tk__mlp_forward, &width, sizeof width);
-    for (int i = 0; i < TK_MAX_STAGES && options.hidden[i] != 0; width = options.hidden[i++])
+    for (int i = 0; i < TK_MAX_WIDTHS && options.hidden[i] != 0; width = options.hidden[i++])
         tk__append_hidden(tk, model, width, options.hidden[i], options.activation, options.dropout);
     tk__append_linear(tk, model, width, options.outputs);
     return tk__seal(tk, model, &options, sizeof options);
@@ -64,7 +64,7 @@ TK_API tk_module *tk_cnn(tk_context *tk, const tk_cnn_desc *desc) {
         options.channels[1] = 64;
     }
     tk_module *model = tk__new_layer(tk, "CNN", tk__sequential_forward, NULL, 0);
-    for (int i = 0; i < TK_MAX_STAGES && options.channels[i] != 0; i++) {
+    for (int i = 0; i < TK_MAX_WIDTHS && options.channels[i] != 0; i++) {
         tk_batch_norm_layer_desc norm = {options.channels[i], {false, 0}, 0};
         tk__append_conv3x3(tk, model, (int)image.dims[0], options.channels[i], 1, true);
         tk__append_layer(model, tk_batch_norm_layer(tk, &norm));

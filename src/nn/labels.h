@@ -27,11 +27,11 @@ TK__PRIVATE void tk__set_labels(tk_context *tk, tk_module *model, const char *co
     model->label_count = count;
 }
 
-TK_API void tk_set_label_names(tk_module *model, const char *const *names, int count) {
+TK_API void tk_set_label_names(tk_module *model, tk_texts names) {
     tk_context *tk = tk__enter_object(model, __func__);
-    if (tk && tk__check_range(tk, "the count", count, 0, INT_MAX) &&
-        tk__check_given(tk, names || count == 0, "the array of names"))
-        tk__set_labels(tk, model, names, count);
+    if (tk && tk__check_range(tk, "the count", names.count, 0, INT_MAX) &&
+        tk__check_given(tk, names.items || names.count == 0, "the array of names"))
+        tk__set_labels(tk, model, names.items, names.count);
 }
 
 TK_API const char *tk_label_name(const tk_module *model, int index) {

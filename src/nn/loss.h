@@ -71,7 +71,8 @@ TK__PRIVATE void tk__default_loss(tk_context *tk, const tk_batch *batch, const t
     tk_tensor output = tk_get(tk, outputs, "output");
     tk_tensor target = tk_get(tk, batch, "target");
     if (tk_dtype_of(tk, target) == TK_DTYPE_F32) {
-        tk_tensor sum = tk_mse(tk, output, tk__regression_target(tk, batch, output), TK_REDUCE_SUM);
+        tk_tensor sum =
+            tk_mse_loss(tk, output, tk__regression_target(tk, batch, output), TK_REDUCE_SUM);
         tk_add_loss_term(tk, terms, "mse", sum, (double)tk_numel(tk, target), 1);
         return;
     }

@@ -179,16 +179,11 @@ TK_API void tk_metric_update(tk_metric *metric, const tk_batch *batch, const tk_
         tk__update_metric_state(metric, &metric->state, batch, outputs);
 }
 
-TK_API double tk_metric_value(const tk_metric *metric) {
-    return tk__enter_object(metric, __func__) ? metric->read(metric, &metric->state, 0)
-                                              : (double)NAN;
-}
-
-TK_API double tk_metric_named_value(const tk_metric *metric, const char *name) {
+TK_API double tk_metric_value(const tk_metric *metric, const char *name) {
     tk_context *tk = tk__enter_object(metric, __func__);
-    if (!tk || !tk__check_given(tk, name != NULL, "the name"))
+    if (!tk)
         return (double)NAN;
-    int index = tk__find_metric_value(metric, name);
+    int index = name ? tk__find_metric_value(metric, name) : 0;
     if (index >= 0)
         return metric->read(metric, &metric->state, index);
     tk__text names = TK__ZERO;

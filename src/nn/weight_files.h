@@ -164,7 +164,8 @@ TK__PRIVATE void tk__replace_weights(tk_context *tk, const tk__safetensors *file
     tk_scope_end(tk, scope);
 }
 
-TK__PRIVATE void tk__load_weights(tk_context *tk, const tk_module *module, tk_source source) {
+TK_API void tk_load_weights(tk_module *module, tk_source source) {
+    tk_context *tk = tk__enter_object(module, __func__);
     if (!tk)
         return;
     tk__input input = TK__ZERO;
@@ -177,14 +178,4 @@ TK__PRIVATE void tk__load_weights(tk_context *tk, const tk_module *module, tk_so
     tk__bytes_free(tk, &input.owned);
     tk__free(tk, list.items);
     tk__trim(tk); // the old weights would otherwise wait in the pool for good
-}
-
-TK_API void tk_load_weights(tk_module *module, const char *path) {
-    tk_source source = {path, NULL, 0};
-    tk__load_weights(tk__enter_object(module, __func__), module, source);
-}
-
-TK_API void tk_load_weights_from_memory(tk_module *module, const void *data, size_t size) {
-    tk_source source = {NULL, data, size};
-    tk__load_weights(tk__enter_object(module, __func__), module, source);
 }

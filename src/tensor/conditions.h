@@ -7,7 +7,8 @@
 TK_API tk_tensor tk_compare(tk_context *tk, tk_tensor a, tk_comparison comparison, tk_tensor b) {
     tk_scope op = tk__op_begin(tk, __func__);
     tk__tensor *first = tk__detached(tk, tk__argument(tk, a, "the first operand"));
-    if (!first || !tk__check_range(tk, "the comparison", comparison, TK_EQUAL, TK_GREATER_EQUAL))
+    if (!first || !tk__check_range(tk, "the comparison", comparison, TK_COMPARE_EQUAL,
+                                   TK_COMPARE_GREATER_EQUAL))
         return tk__op_end(tk, op, NULL);
     tk__tensor *second =
         tk__detached(tk, tk__typed_argument(tk, b, first->dtype, "the second operand"));

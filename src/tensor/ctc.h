@@ -43,7 +43,7 @@ TK__PRIVATE bool tk__check_ctc_labels(tk_context *tk, const tk__ctc_job *job) {
 
 // Checks the arguments, and fills in the job's inputs.
 TK__PRIVATE bool tk__plan_ctc(tk_context *tk, const tk__tensor *x, const tk__tensor *targets,
-                              const tk_ctc_desc *options, tk__ctc_job *job) {
+                              const tk_ctc_loss_desc *options, tk__ctc_job *job) {
     if (!tk__check_form(tk, x, x->shape.rank == 3, "log_probs", "[T, N, classes]"))
         return false;
     job->tk = tk;
@@ -104,9 +104,9 @@ TK__PRIVATE tk__tensor *tk__ctc_per_label(tk_context *tk, tk__tensor *losses,
     return tk__combine(tk, TK__DIV, losses, lengths);
 }
 
-TK_API tk_tensor tk_ctc(tk_context *tk, tk_tensor log_probs, tk_tensor targets,
-                        const tk_ctc_desc *desc) {
-    TK__OPTIONS(tk_ctc_desc, options, desc);
+TK_API tk_tensor tk_ctc_loss(tk_context *tk, tk_tensor log_probs, tk_tensor targets,
+                             const tk_ctc_loss_desc *desc) {
+    TK__OPTIONS(tk_ctc_loss_desc, options, desc);
     tk_scope op = tk__op_begin(tk, __func__);
     tk__tensor *x = tk__row_major(tk, tk__float_argument(tk, log_probs, "log_probs"));
     const tk__tensor *labels = tk__typed_argument(tk, targets, TK_DTYPE_I32, "the targets tensor");

@@ -37,7 +37,7 @@ TK__PRIVATE void tk__print_part(tk_context *tk, const tk__tensor *x, int axis, i
     tk__append(line, "]");
 }
 
-TK_API void tk_print(tk_context *tk, tk_tensor x) {
+TK_API void tk_print_tensor(tk_context *tk, tk_tensor x) {
     tk_scope scope = tk_scope_begin(tk);
     const tk__tensor *tensor = tk__snapshot(tk, tk__enter_tensor(tk, x, __func__));
     if (tensor) {

@@ -270,7 +270,8 @@ TK__PRIVATE tk__tensor *tk__residuals(tk_context *tk, tk_tensor input, tk_tensor
     return tk__combine(tk, TK__SUB, x, tk__target_argument(tk, target, x));
 }
 
-TK_API tk_tensor tk_mse(tk_context *tk, tk_tensor x, tk_tensor target, tk_reduction reduction) {
+TK_API tk_tensor tk_mse_loss(tk_context *tk, tk_tensor x, tk_tensor target,
+                             tk_reduction reduction) {
     tk_scope op = tk__op_begin(tk, __func__);
     tk__tensor *residuals = tk__residuals(tk, x, target);
     tk__tensor *squares = tk__combine(tk, TK__MUL, residuals, residuals);
@@ -279,7 +280,7 @@ TK_API tk_tensor tk_mse(tk_context *tk, tk_tensor x, tk_tensor target, tk_reduct
     return tk__op_end(tk, op, tk__reduce_each(tk, squares, reduction));
 }
 
-TK_API tk_tensor tk_l1(tk_context *tk, tk_tensor x, tk_tensor target, tk_reduction reduction) {
+TK_API tk_tensor tk_l1_loss(tk_context *tk, tk_tensor x, tk_tensor target, tk_reduction reduction) {
     tk_scope op = tk__op_begin(tk, __func__);
     tk__tensor *losses = tk__apply(tk, TK__ABS, 0, tk__residuals(tk, x, target));
     tk__loss_settings traced = {reduction, 0, 0};
@@ -287,9 +288,9 @@ TK_API tk_tensor tk_l1(tk_context *tk, tk_tensor x, tk_tensor target, tk_reducti
     return tk__op_end(tk, op, tk__reduce_each(tk, losses, reduction));
 }
 
-TK_API tk_tensor tk_huber(tk_context *tk, tk_tensor x, tk_tensor target,
-                          const tk_huber_desc *desc) {
-    TK__OPTIONS(tk_huber_desc, options, desc);
+TK_API tk_tensor tk_huber_loss(tk_context *tk, tk_tensor x, tk_tensor target,
+                               const tk_huber_loss_desc *desc) {
+    TK__OPTIONS(tk_huber_loss_desc, options, desc);
     tk_scope op = tk__op_begin(tk, __func__);
     if (!tk__check_range(tk, "delta", options.delta, 0, DBL_MAX))
         return TK_NO_TENSOR;

@@ -15,7 +15,7 @@ TK_API bool tk_set_grad_enabled(tk_context *tk, bool enabled) {
     return before;
 }
 
-TK_API void tk_detect_nan(tk_context *tk, bool enabled) {
+TK_API void tk_set_nan_detection(tk_context *tk, bool enabled) {
     if (tk)
         tk->detect_nan = enabled;
 }

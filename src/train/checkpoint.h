@@ -174,7 +174,7 @@ TK__PRIVATE void tk__commit_checkpoint(tk_archive *archive, const tk_trainer *tr
 }
 
 TK__PRIVATE void tk__restore_checkpoint(tk_archive *archive, tk_trainer *trainer,
-                                        const tk_load_desc *desc) {
+                                        const tk_checkpoint_desc *desc) {
     tk_context *tk = archive->tk;
     bool is_checkpoint = tk__is_checkpoint(tk, archive->input, archive->file);
     if (!desc->weights_only && !tk__find_stored(archive->file, "time.batch"))
@@ -190,7 +190,7 @@ TK__PRIVATE void tk__restore_checkpoint(tk_archive *archive, tk_trainer *trainer
 }
 
 TK__PRIVATE void tk__load_checkpoint(tk_context *tk, tk_trainer *trainer,
-                                     const tk_load_desc *desc) {
+                                     const tk_checkpoint_desc *desc) {
     tk__input input = TK__ZERO;
     tk__safetensors file = TK__ZERO;
     tk_archive archive = TK__ZERO;
@@ -206,8 +206,8 @@ TK__PRIVATE void tk__load_checkpoint(tk_context *tk, tk_trainer *trainer,
     tk__trim(tk); // the old weights would otherwise wait in the pool for good
 }
 
-TK_API void tk_load_checkpoint(tk_trainer *trainer, const tk_load_desc *desc) {
-    TK__OPTIONS(tk_load_desc, options, desc);
+TK_API void tk_load_checkpoint(tk_trainer *trainer, const tk_checkpoint_desc *desc) {
+    TK__OPTIONS(tk_checkpoint_desc, options, desc);
     tk_context *tk = tk__enter_object(trainer, __func__);
     if (!tk || !tk__check_open(tk, trainer) ||
         !tk__check(tk, !trainer->is_fitting || options.weights_only, TK_ERR_STATE,

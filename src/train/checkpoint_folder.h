@@ -178,7 +178,7 @@ TK__PRIVATE void tk__resume_from_newest(tk_trainer *trainer, const tk__checkpoin
     tk_context *tk = trainer->object.tk;
     const char *call = tk->call;
     for (int i = 0; i < list->count && tk__enter(tk, call); i++) {
-        tk_load_desc load = TK__ZERO;
+        tk_checkpoint_desc load = TK__ZERO;
         load.source.path = list->items[i].path;
         tk__load_checkpoint(tk, trainer, &load);
         if (!tk_failed(tk)) {

@@ -9,5 +9,5 @@ static TK__UNUSED const char *const tk__time_unit_names[] = {"hours", "seconds",
 static TK__UNUSED const double tk__time_unit_seconds[] = {3600, 1, 60, 86400};
 
 TK__PRIVATE bool tk__check_time_unit(tk_context *tk, tk_time_unit unit) {
-    return tk__check_range(tk, "time_unit", unit, TK_IN_HOURS, TK_IN_DAYS);
+    return tk__check_range(tk, "time_unit", unit, TK_TIME_HOURS, TK_TIME_DAYS);
 }

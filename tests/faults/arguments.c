@@ -225,7 +225,7 @@ ANY(tk_dataset *, any_tk_dataset_pointer) {
     int choice = choose(t, 3);
     if (choice == 1)
         return NULL;
-    return choice == 0 ? samples(t->tk) : tk_sample_list(t->tk, NULL); // which is empty
+    return choice == 0 ? samples(t->tk) : tk_list_dataset(t->tk, NULL); // which is empty
 }
 
 static tk_table *table(tk_context *tk) {
@@ -236,7 +236,7 @@ static tk_npy *npy(tk_context *tk) {
     static char file[256];
     size_t size = tk_save_npy_to_memory(tk, (tk_array){.data = numbers, .shape = TK_SHAPE(2)}, file,
                                         sizeof file);
-    return tk_read_npy(tk, (tk_source){NULL, file, size});
+    return tk_read_npy(tk, TK_MEMORY(file, size));
 }
 
 ANY_HANDLE(tk_config, tk_read_config(tk, (tk_source){NULL, "{}", 2}))

@@ -118,7 +118,7 @@ static void check_weight_file(tk_context *tk, tk_tensor x) {
     size_t size = (size_t)lseek(file, 0, SEEK_END);
     void *bytes = mmap(NULL, size, PROT_READ, MAP_SHARED, file, 0);
     if (CHECK(bytes != MAP_FAILED)) {
-        tk_load_weights_from_memory(model, bytes, size);
+        tk_load_weights(model, TK_MEMORY(bytes, size));
         CHECK(holds(tk, weight, value_at, 1));
         munmap(bytes, size);
     }
@@ -133,7 +133,7 @@ static void check_npy_file(tk_context *tk, tk_tensor x) {
     tk_save_npy(tk, tk_array_of_tensor(tk, NULL, x), path);
     tk_scope_end(tk, scope);
     tk_drop(tk, x);
-    CHECK(holds(tk, tk_load_npy(tk, (tk_source){.path = path}, NULL), value_at, 1));
+    CHECK(holds(tk, tk_load_npy(tk, TK_FILE(path), NULL), value_at, 1));
     remove(path);
 }
 

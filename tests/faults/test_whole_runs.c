@@ -211,7 +211,7 @@ static bool run(const whole_run *subject, fault *plan, bool of_files) {
     instead_of_thread = subject->sends ? give_courier_our_heap : NULL;
     subject->finish(tk);
     bool has_failed = tk_failed(tk);
-    tk_error_code kind = tk_error_kind(tk);
+    tk_error_code kind = tk_error_code_of(tk);
     char error[1024];
     snprintf(error, sizeof error, "%s", tk_error(tk));
     tk_destroy(tk);

@@ -15,10 +15,10 @@ static void add_saver(tk_context *tk, tk_trainer *trainer, bool in_background) {
 }
 
 static void learn_table(tk_context *tk, const char *duration) {
-    tk_table_sets sets = tk_load_table_sets(
+    tk_table_sets sets = tk_read_table_sets(
         tk, &(tk_table_sets_desc){
                 .source = {.path = "in/rows.csv"}, .eval_fraction = 0.3, .encoder.label = "label"});
-    tk_encoder_info sizes = tk_inspect_encoder(sets.encoder);
+    tk_encoder_info sizes = tk_encoder_info_of(sets.encoder);
     tk_module *model =
         tk_mlp(tk, &(tk_mlp_desc){sizes.inputs, {3}, .outputs = sizes.outputs, .dropout = 0.25f});
     tk_trainer *trainer = tk_trainer_create(tk, &(tk_trainer_desc){.model = model,
@@ -33,14 +33,14 @@ static void learn_table(tk_context *tk, const char *duration) {
     tk_add_callback(trainer, tk_file_logger(tk, NULL));
     tk_add_callback(trainer, tk_tensorboard_logger(tk, NULL));
     tk_add_callback(trainer, tk_html_logger(tk, NULL));
-    tk_add_callback(trainer, tk_export_for_inference(tk, NULL));
+    tk_add_callback(trainer, tk_export_callback(tk, NULL));
     add_saver(tk, trainer, false);
     tk_fit(trainer);
     tk_close(trainer);
     tk_save_run(model, tk_all_results(trainer), "out");
     tk_save_encoder(sets.encoder, "out/encoder.json");
     tk_module *loaded = tk_load_model(tk, "out", NULL);
-    tk_encoder *encoder = tk_load_encoder(tk, (tk_source){.path = "out/encoder.json"});
+    tk_encoder *encoder = tk_load_encoder(tk, TK_FILE("out/encoder.json"));
     tk_save_predictions(encoder, loaded, sets.eval, "out/predictions.csv");
     tk_export_c(loaded, NULL, "out/net.c", &(tk_c_export_desc){.encoder = encoder});
 }
@@ -58,7 +58,7 @@ static void finish_table(tk_context *tk) {
 // This one has threads, so the order of its operations varies.
 static void learn_images(tk_context *tk, const char *duration) {
     tk_dataset *images =
-        tk_image_folder(tk, &(tk_image_folder_desc){.folder = "in", .channels = 1});
+        tk_image_folder_dataset(tk, &(tk_image_folder_dataset_desc){.folder = "in", .channels = 1});
     tk_module *model = tk_cnn(tk, &(tk_cnn_desc){TK_SHAPE(1, 4, 4), {2}, 2, 2, 0});
     tk_trainer *trainer = tk_trainer_create(
         tk, &(tk_trainer_desc){.model = model,
@@ -74,8 +74,8 @@ static void learn_images(tk_context *tk, const char *duration) {
     tk_export_onnx(model, &sample, "out/model.onnx", NULL);
     tk_export_c(model, &sample, "out/net.c", &(tk_c_export_desc){.classes_of = images});
     tk_array weight = tk_array_of_tensor(tk, "input", tk_get(tk, &sample, "input"));
-    tk_save_npz(tk, &(tk_npz_desc){&weight, 1, true}, "out/sample.npz");
-    tk_tensor again = tk_load_npy(tk, (tk_source){.path = "out/sample.npz"}, "input");
+    tk_save_npz(tk, &weight, 1, "out/sample.npz", &(tk_npz_desc){.compress = true});
+    tk_tensor again = tk_load_npy(tk, TK_FILE("out/sample.npz"), "input");
     tk_save_npy(tk, tk_array_of_tensor(tk, NULL, again), "out/sample.npy");
 }
 
@@ -106,7 +106,7 @@ static void learn_text(tk_context *tk, const char *duration) {
     tk_fit(trainer);
     tk_close(trainer);
     tk_save_model(gpt.model, "out/tuned");
-    tk_write_tokens(tk, &text, "out/tokens.bin");
+    tk_save_tokens(tk, "out/tokens.bin", &text);
 }
 
 static void prepare_text(tk_context *tk) {

@@ -20,7 +20,7 @@ static void use_cell(tk_context *tk, const tk_table *table, int64_t row, int col
     settle(tk);
     touch_text(tk_cell_text(table, row, column));
     settle(tk);
-    tk_cell_list(table, row, column, &(tk_list_desc){row % 3 == 2 ? "text" : NULL, " |"});
+    tk_cell_list(table, row, column, &(tk_cell_list_desc){row % 3 == 2 ? "text" : NULL, " |"});
     settle(tk);
 }
 
@@ -148,8 +148,8 @@ static void add_zip_seeds(tk_context *tk) {
                                {"target", zeros, TK_DTYPE_I64, TK_SHAPE(4)}};
     char file[2000];
     for (int i = 0; i < 4; i++) {
-        tk_npz_desc desc = {arrays, 1 + i / 2, i % 2};
-        add_seed(file, tk_save_npz_to_memory(tk, &desc, file, sizeof file));
+        tk_npz_desc desc = {.compress = i % 2};
+        add_seed(file, tk_save_npz_to_memory(tk, arrays, 1 + i / 2, file, sizeof file, &desc));
     }
 }
 
@@ -162,8 +162,8 @@ static void use_pnm(tk_context *tk, input in) {
     }
     mkdir("images", 0700);
     write_file("images/a.ppm", in.data, in.size);
-    tk_image_folder(tk,
-                    &(tk_image_folder_desc){"images", .may_be_flat = true, .check_files = true});
+    tk_image_folder_dataset(
+        tk, &(tk_image_folder_dataset_desc){"images", .may_be_flat = true, .check_files = true});
 }
 
 static void add_pnm_seeds(tk_context *tk) {
@@ -179,16 +179,16 @@ static void use_wav(tk_context *tk, input in) {
     touch_tensor(tk, tk_read_audio(tk, source_of(in), NULL).samples);
     if (accepted(tk)) {
         tk_audio audio =
-            tk_read_audio(tk, source_of(in), &(tk_read_audio_desc){4000, .normalize = true});
+            tk_read_audio(tk, source_of(in), &(tk_audio_desc){4000, .normalize = true});
         touch_tensor(tk,
                      tk_log_mel(tk, audio, &(tk_log_mel_desc){.bands = 2, .window = 8, .hop = 64}));
         settle(tk);
     }
     mkdir("sounds", 0700);
     write_file("sounds/a.wav", in.data, in.size);
-    use_dataset(
-        tk, tk_audio_folder(tk, &(tk_audio_folder_desc){"sounds", 8000, 0.002, .may_be_flat = true,
-                                                        .check_files = true}));
+    use_dataset(tk, tk_audio_folder_dataset(
+                        tk, &(tk_audio_folder_dataset_desc){
+                                "sounds", 8000, 0.002, .may_be_flat = true, .check_files = true}));
 }
 
 static void add_wav_seeds(tk_context *tk) {

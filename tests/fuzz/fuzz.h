@@ -65,7 +65,7 @@ void add_text_seed(const char *format, ...) __attribute__((format(printf, 1, 2))
 void add_folder_seed(const char *folder);
 
 static inline tk_source source_of(input in) {
-    return (tk_source){.data = in.data, .size = in.size};
+    return TK_MEMORY(in.data, in.size);
 }
 
 // checksums.c: mends what a mutation has broken, so that the fuzzer gets to the code behind it.

@@ -119,7 +119,7 @@ bool settle(tk_context *tk) {
     if (!tk_failed(tk))
         return true;
     const char *cause = strstr(tk_error(tk), ": ");
-    require(tk_error_kind(tk) != TK_ERR_NONE && cause && cause[2], tk_error(tk));
+    require(tk_error_code_of(tk) != TK_ERR_NONE && cause && cause[2], tk_error(tk));
     tk_clear_error(tk);
     return false;
 }

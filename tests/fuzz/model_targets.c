@@ -25,7 +25,7 @@ static void use_safetensors(tk_context *tk, input in) {
     static const char config[] = "{\"model_type\": \"gpt2\", \"vocab_size\": 2, \"n_positions\": 2,"
                                  "\"n_embd\": 2, \"n_head\": 1, \"n_layer\": 1, \"n_inner\": 2}";
     tk_module *model = tiny_model(tk);
-    tk_load_weights_from_memory(model, in.data, in.size);
+    tk_load_weights(model, TK_MEMORY(in.data, in.size));
     if (accepted(tk))
         run_model(tk, model, tk_full(tk, TK_SHAPE(1, 2), 1));
     mkdir("model", 0700);
@@ -74,7 +74,8 @@ static void use_tokenizer_files(tk_context *tk, input in) {
     if (!accepted(tk))
         return;
     for (int i = 0; i < COUNT_OF(texts); i++) {
-        touch_text(tk_decode_clean(tk, tokenizer, tk_encode(tk, tokenizer, texts[i])));
+        touch_text(tk_decode(tk, tokenizer, tk_encode(tk, tokenizer, texts[i]),
+                             &(tk_decode_desc){.skip_special_tokens = true, .clean_up = true}));
         settle(tk);
         tk_tokenize_desc pair = {texts[0], .max_length = 9, .overflow = i == 1, .pad = true};
         touch_tensor(tk, tk_tokenize(tk, tokenizer, texts[i], &pair).offsets);
@@ -82,7 +83,7 @@ static void use_tokenizer_files(tk_context *tk, input in) {
     }
     int32_t last = tk_tokenizer_info_of(tokenizer).vocabulary - 1;
     tk_tensor ids = tk_from_ints(tk, (int32_t[]){0, 1, 2, 3, 4, 5, 6, 7, last}, TK_SHAPE(9));
-    touch_text(tk_decode(tk, tokenizer, ids));
+    touch_text(tk_decode(tk, tokenizer, ids, NULL));
     touch_text(tk_token_text(tokenizer, last));
     settle(tk);
     tk_save_tokenizer(tk, tokenizer, "copy");

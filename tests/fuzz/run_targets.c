@@ -46,8 +46,8 @@ static void use_json(tk_context *tk, input in) {
     if (accepted(tk)) {
         static const char rows[] = "a,b,label\n1,x,yes\n2,y,no\n";
         tk_print_encoder(encoder);
-        tk_dataset_get(tk_encode_file(encoder, (tk_source){NULL, rows, strlen(rows)}, NULL, false),
-                       0, &(tk_batch){0});
+        tk_dataset_get(tk_encode_file(encoder, TK_MEMORY(rows, strlen(rows)), NULL, false), 0,
+                       &(tk_batch){0});
     } else if (in.size > 0 && (in.data[0] == '[' || memmem(in.data, in.size, "}\n{", 3))) {
         use_table(tk, in);
     }
@@ -81,7 +81,7 @@ static void add_entry_seed(tk_context *tk, const tk_registry *registry,
              more[0] || is_dataset ? model : object, is_layer ? "]}" : "",
              is_dataset ? object : dataset, dataset, more);
     // Some examples name files, or are too large to fuzz.
-    tk_config *config = tk_read_config(tk, (tk_source){NULL, run, strlen(run)});
+    tk_config *config = tk_read_config(tk, TK_MEMORY(run, strlen(run)));
     size_t before = tk_memory(tk).in_use;
     tk_trainer *trainer = tk_build_trainer(registry, config);
     bool is_small = tk_memory(tk).in_use < before + (1 << 20);
@@ -135,7 +135,7 @@ static tk_trainer *stateful_trainer(tk_context *tk) {
 static void use_checkpoint(tk_context *tk, input in) {
     repair_checkpoint(in);
     tk_trainer *trainer = stateful_trainer(tk);
-    tk_load_checkpoint(trainer, &(tk_load_desc){source_of(in)});
+    tk_load_checkpoint(trainer, &(tk_checkpoint_desc){source_of(in)});
     if (accepted(tk))
         fit_briefly(tk, trainer);
 }
@@ -234,7 +234,7 @@ static void use_flags(tk_context *tk, input in) {
     if (first == '-' || first == '{')
         return;
     char *text = as_text(in);
-    tk_config *overridden = tk_read_config(tk, (tk_source){NULL, config, strlen(config)});
+    tk_config *overridden = tk_read_config(tk, TK_MEMORY(config, strlen(config)));
     tk_override(overridden, text);
     tk_build_trainer(tk_registry_create(tk), overridden);
     accepted(tk);

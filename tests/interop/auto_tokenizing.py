@@ -42,6 +42,8 @@ def check_characters(tk, ours, folder, lines):
         ids = auto(line).input_ids
         x = tk.encode(ours, line)
         assert ints(tk, x) == ids, line
-        for decode, skips in (tk.decode, False), (tk.decode_plain, True):
+        for skips in (False, True):
             expected = auto.decode(ids, group_tokens=False, skip_special_tokens=skips)
-            assert ffi.string(decode(ours, x)).decode() == expected, line
+            assert ffi.string(tk.decode(ours, x, skip_special_tokens=skips)).decode() == expected, (
+                line
+            )

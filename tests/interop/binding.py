@@ -54,6 +54,10 @@ class Context:
             arguments = [to_c(argument) for argument in arguments]
             if parameters[0] is ffi.typeof("tk_context *"):
                 arguments.insert(0, self.handle)
+            for i, (argument, kind) in enumerate(zip(arguments, parameters, strict=False)):
+                if kind is ffi.typeof("tk_source") and isinstance(argument, ffi.CData):
+                    is_path = ffi.typeof(argument).kind == "array"
+                    arguments[i] = {"path": argument} if is_path else argument
             if len(arguments) < len(parameters):
                 arguments.append([{key: to_c(value) for key, value in desc.items()}])
             result = function(*arguments)

@@ -42,7 +42,7 @@ def test_reductions(tk, rng):
     compare(tk, lambda x: tk.mean(x, **options), lambda x: x.mean(axes, keep), x)
     assert tk.torch(tk.argmax(tk.tensor(x), axes[0])).equal(x.argmax(axes[0]).int())
     target = torch.randn(x.shape)
-    compare(tk, lambda x, y: tk.mse(x, y, lib.TK_REDUCE_MEAN), F.mse_loss, x, target)
+    compare(tk, lambda x, y: tk.mse_loss(x, y, lib.TK_REDUCE_MEAN), F.mse_loss, x, target)
 
 
 def test_rearranging(tk, rng):

@@ -293,7 +293,7 @@ def test_table_from_raw_cells(tk, tmp_path, label, other):
     paths = [to_c(tmp_path / name) for name in ("out/encoder.json", "test.csv")]
     encoder = tk.load_encoder({"path": paths[0]})
     encoded = tk.encode_file(encoder, {"path": paths[1]}, ffi.NULL, True)
-    info = tk.inspect_encoder(encoder)
+    info = tk.encoder_info_of(encoder)
     model = tk.mlp(inputs=info.inputs, hidden=[128, 64], outputs=info.outputs, dropout=0.1)
     tk.load_weights(model, tmp_path / "out/model.safetensors")
     tk.set_training(model, False)
@@ -321,7 +321,7 @@ def test_class_names_of_a_dataset(tk, tmp_path):
     for name in ("cat", 'dog "2"'):
         (tmp_path / "images" / name).mkdir(parents=True)
         (tmp_path / "images" / name / "one.pgm").write_text("P2 1 1 9 7\n")
-    images = tk.image_folder(folder=tmp_path / "images")
+    images = tk.image_folder_dataset(folder=tmp_path / "images")
     model = tk.mlp(inputs=3, outputs=2)
     source = export(tk, model, torch.ones(1, 3), tmp_path / "pets.c", classes_of=images)
     names = (ctypes.c_char_p * 2).in_dll(load(source), "pets_class_names")

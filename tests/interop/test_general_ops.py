@@ -32,7 +32,7 @@ def test_kinks_and_ties(tk, rng):
     compare(
         tk, lambda x: tk.max(x, axes=shape(axes), keepdim=keep), lambda x: x.amax(axes, keep), x
     )
-    compare(tk, lambda x, y: tk.l1(x, y, lib.TK_REDUCE_MEAN), F.l1_loss, x, x.flip(0))
+    compare(tk, lambda x, y: tk.l1_loss(x, y, lib.TK_REDUCE_MEAN), F.l1_loss, x, x.flip(0))
 
 
 def test_joining_images_of_both_layouts(tk):
@@ -113,7 +113,7 @@ def test_pairwise_losses(tk, rng, reduction):
     delta = rng.choice([0, 0.5, 4])
     compare(
         tk,
-        lambda x, t: tk.huber(x, t, reduction=reduction, delta=delta),
+        lambda x, t: tk.huber_loss(x, t, reduction=reduction, delta=delta),
         lambda x, t: F.huber_loss(x, t, reduction=name, delta=delta or 1),
         x,
         target,
@@ -131,7 +131,7 @@ def test_ctc(tk, rng, reduction, zero_infinity):
     ours = {"input_lengths": tk.tensor(lengths[0]), "target_lengths": tk.tensor(lengths[1])}
     compare(
         tk,
-        lambda x, t: tk.ctc(x, t, reduction=reduction, **ours, **options),
+        lambda x, t: tk.ctc_loss(x, t, reduction=reduction, **ours, **options),
         lambda x, t: F.ctc_loss(x, t, *lengths, reduction=REDUCTIONS[reduction], **options),
         torch.randn(times, samples, classes).log_softmax(2),
         targets,

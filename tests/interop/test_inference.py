@@ -111,7 +111,7 @@ def test_a_tables_batches_are_the_tokenizers(tk, tmp_path):
     with (tmp_path / "pairs.csv").open("w", encoding="utf-8") as file:
         csv.writer(file).writerows([("a", "b"), *zip(firsts, seconds, strict=True)])
     path = ffi.new("char[]", bytes(tmp_path / "pairs.csv"))
-    dataset = tk.tokenized_table(
+    dataset = tk.tokenized_dataset(
         source={"path": path}, tokenizer=tk.load_tokenizer(tmp_path), pair_column="b", max_length=12
     )
     batch = ffi.new("tk_batch *")

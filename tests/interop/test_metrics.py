@@ -37,7 +37,7 @@ def feed(tk, metric, output, target):
         tk.put(batch, "target", tk.tensor(torch.from_numpy(target[first:end])))
         tk.put(outputs, "output", tk.tensor(torch.from_numpy(output[first:end])))
         tk.metric_update(metric, batch, outputs)
-        value = tk.metric_value(metric)  # reading must not disturb what follows
+        value = tk.metric_value(metric, ffi.NULL)  # reading must not disturb what follows
     return value
 
 
@@ -63,7 +63,7 @@ def check_f1(tk, output, target, truth, guesses, classes, averages):
         metric = tk.f1(classes=classes, average=getattr(lib, f"TK_AVERAGE_{average.upper()}"))
         feed(tk, metric, output, target)
         theirs = sklearn.precision_recall_fscore_support(truth, guesses, average=average)
-        assert [tk.metric_named_value(metric, name) for name in SCORES] == near(theirs[:3])
+        assert [tk.metric_value(metric, name) for name in SCORES] == near(theirs[:3])
 
 
 CASES = ["random", "one class", "constant", "unseen class"]
@@ -189,14 +189,14 @@ def check_entities(tk, sentences, rng, wrong):
     metric = tk.entity_f1(tags=ffi.new("char *[]", texts), classes=len(tags), by_type=True)
     feed(tk, metric, np.eye(len(tags), dtype=np.float32)[guesses], target)
     accuracy = seqeval.accuracy_score(sentences, guessed)
-    assert tk.metric_named_value(metric, "accuracy") == near(accuracy)
+    assert tk.metric_value(metric, "accuracy") == near(accuracy)
     report = seqeval.classification_report(sentences, guessed, output_dict=True)
     del report["macro avg"], report["weighted avg"]
     for kind, theirs in report.items():
         prefix = "" if kind == "micro avg" else f"{kind}_"
-        ours = [tk.metric_named_value(metric, prefix + name) for name in SCORES]
+        ours = [tk.metric_value(metric, prefix + name) for name in SCORES]
         assert ours == near([theirs["precision"], theirs["recall"], theirs["f1-score"]])
-        assert not prefix or tk.metric_named_value(metric, f"{prefix}number") == theirs["support"]
+        assert not prefix or tk.metric_value(metric, f"{prefix}number") == theirs["support"]
     return len(report) - 1
 
 

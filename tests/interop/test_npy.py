@@ -72,9 +72,7 @@ def test_numpy_reads_what_we_write(tk, code, tmp_path):
         assert (tmp_path / "x.npy").read_bytes() == saved(np.save, x)
     sizes = []
     for compress in (False, True):
-        tk.save_npz(
-            [{"arrays": listed, "count": len(ours), "compress": compress}], tmp_path / "x.npz"
-        )
+        tk.save_npz(listed, len(ours), tmp_path / "x.npz", compress=compress)
         sizes.append((tmp_path / "x.npz").stat().st_size)
         with np.load(tmp_path / "x.npz") as file:
             assert file.files == [f"arr_{i}" for i in range(len(ours))]
@@ -106,7 +104,7 @@ def test_npz_with_zip64_directory_comment_or_nothing(tk, monkeypatch, tmp_path):
     assert b"PK\6\6" in file.getvalue()
     assert_same(tk.npy_array(tk.read_npy(source(tk, file.getvalue())), "b"), np.arange(9.0))
     assert lib.tk_npy_name(tk.read_npy(source(tk, saved(np.savez))), 0) == ffi.NULL
-    tk.save_npz(ffi.NULL, tmp_path / "empty.npz")
+    tk.save_npz(ffi.NULL, 0, tmp_path / "empty.npz")
     assert np.load(tmp_path / "empty.npz").files == []
 
 

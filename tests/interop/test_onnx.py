@@ -339,9 +339,9 @@ def test_losses(tk, pick, reduction):
 
     def forward(x, target, labels):
         return [
-            tk.mse(x, target, reduction),
-            tk.l1(x, target, reduction),
-            tk.huber(x, target, reduction=reduction, delta=delta),
+            tk.mse_loss(x, target, reduction),
+            tk.l1_loss(x, target, reduction),
+            tk.huber_loss(x, target, reduction=reduction, delta=delta),
             tk.binary_cross_entropy(x, target, reduction=reduction, pos_weight=pos_weight),
             tk.cross_entropy(x, target, **entropy),
             tk.cross_entropy(x, labels, **entropy),

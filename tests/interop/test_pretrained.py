@@ -148,7 +148,7 @@ def test_label_names_come_and_go(tk, tmp_path):
     fewer = tk.from_pretrained(tmp_path, labels=3, ignore_mismatched_sizes=True).model
     assert label_names(fewer) == []
     texts = [to_c(name) for name in names[:3]]
-    tk.set_label_names(fewer, texts, 3)
+    tk.set_label_names(fewer, {"count": 3, "items": ffi.new("char *[]", texts)})
     tk.save_model(fewer, tmp_path)
     back = transformers.AutoModelForSequenceClassification.from_pretrained(tmp_path)
     assert back.config.id2label == dict(enumerate(names[:3]))

@@ -99,7 +99,7 @@ def test_numpy_reads_the_shard_of_a_gzipped_text(tk, tmp_path, vocabulary, dtype
     path.write_bytes(gzip.compress(text.encode("utf-8-sig")))
     assert_blocks(tk, path, ids)
     desc = {"source": source(tk, path), "tokenizer": tk.byte_tokenizer(), "vocabulary": vocabulary}
-    assert tk.write_tokens([desc], tmp_path / "ids.npy") == len(ids)
+    assert tk.save_tokens(tmp_path / "ids.npy", [desc]) == len(ids)
     shard = np.load(tmp_path / "ids.npy", mmap_mode="r")
     assert shard.dtype == dtype
     np.testing.assert_array_equal(shard, ids)

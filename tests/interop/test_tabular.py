@@ -101,7 +101,7 @@ def test_the_encoders_values_are_scikit_learns(tk, tmp_path):
     eval_rows.loc[eval_rows.index[:3], "town"] = "Oslo"
     eval_rows.to_csv(tmp_path / "eval.csv", index=False)
     texts = [to_c(text) for text in (tmp_path / "train.csv", tmp_path / "eval.csv", "price")]
-    sets = tk.load_table_sets(
+    sets = tk.read_table_sets(
         source={"path": texts[0]}, eval_source={"path": texts[1]}, encoder={"label": texts[2]}
     )
     theirs = make_column_transformer(

@@ -60,7 +60,9 @@ def squad_example(prediction, references, version):
 def check_squad(tk, examples):
     exact, f1 = zip(*(squad_example(*example, 1) for example in examples), strict=True)
     expected = {"exact_match": percent(exact), "f1": percent(f1)}
-    assert scores(tk, lib.TK_SQUAD, examples) == pytest.approx(expected, abs=1e-4), examples[0]
+    assert scores(tk, lib.TK_METRIC_SQUAD, examples) == pytest.approx(expected, abs=1e-4), examples[
+        0
+    ]
 
 
 def check_squad_v2(tk, examples):
@@ -70,28 +72,32 @@ def check_squad_v2(tk, examples):
             exact, f1 = zip(*group, strict=True)
             found = {"exact": percent(exact), "f1": percent(f1), "total": len(group)}
             expected |= {prefix + name: value for name, value in found.items()}
-    assert scores(tk, lib.TK_SQUAD_V2, examples) == pytest.approx(expected, abs=1e-4), examples[0]
+    assert scores(tk, lib.TK_METRIC_SQUAD_V2, examples) == pytest.approx(expected, abs=1e-4), (
+        examples[0]
+    )
 
 
 def check_rouge(tk, examples):
     each = [ROUGE.score_multi(references, prediction) for prediction, references in examples]
     expected = {name: percent([one[name].fmeasure for one in each]) for name in each[0]}
-    assert scores(tk, lib.TK_ROUGE, examples) == pytest.approx(expected, abs=5.1e-5), examples[0]
+    assert scores(tk, lib.TK_METRIC_ROUGE, examples) == pytest.approx(expected, abs=5.1e-5), (
+        examples[0]
+    )
 
 
 def check_bleu(tk, examples):
     streams = list(itertools.zip_longest(*(references for _, references in examples)))
     bleu = sacrebleu.corpus_bleu([prediction for prediction, _ in examples], streams)
-    tally = tally_of(tk, lib.TK_BLEU, examples)
+    tally = tally_of(tk, lib.TK_METRIC_BLEU, examples)
     assert list(tally.counts)[1:] == [*bleu.counts, *bleu.totals, bleu.ref_len], examples[0]
-    assert scores(tk, lib.TK_BLEU, examples) == pytest.approx({"bleu": bleu.score}, abs=1e-9)
+    assert scores(tk, lib.TK_METRIC_BLEU, examples) == pytest.approx({"bleu": bleu.score}, abs=1e-9)
 
 
 def check_error_rates(tk, examples):
     examples = [(prediction, references[:1]) for prediction, references in examples]
     texts = [references[0] for _, references in examples], [text for text, _ in examples]
-    assert scores(tk, lib.TK_WER, examples) == {"wer": jiwer.wer(*texts)}, examples[0]
-    assert scores(tk, lib.TK_CER, examples) == {"cer": jiwer.cer(*texts)}, examples[0]
+    assert scores(tk, lib.TK_METRIC_WER, examples) == {"wer": jiwer.wer(*texts)}, examples[0]
+    assert scores(tk, lib.TK_METRIC_CER, examples) == {"cer": jiwer.cer(*texts)}, examples[0]
 
 
 CHECKS = [check_squad, check_squad_v2, check_rouge, check_bleu, check_error_rates]
@@ -145,7 +151,7 @@ def check_stems(tk, words):
     stems |= {stem: STEMS.tokenize(stem)[0] for stem in set(stems.values()) - words}
     pairs = sorted((stem, word) for word, stem in stems.items())
     for (stem, word), (next_stem, next_word) in itertools.pairwise(pairs):
-        tally = tally_of(tk, lib.TK_ROUGE, [(word, [next_word])])
+        tally = tally_of(tk, lib.TK_METRIC_ROUGE, [(word, [next_word])])
         assert tally.counts[1] == (stem == next_stem), (word, next_word)
 
 

@@ -265,7 +265,7 @@ def test_nested_sequences_with_a_tied_head(tk, tmp_path):
     ours = sequence(tk, tk.embedding_layer(count=7, width=3), inner)
     tk.tie_weights(ours, "1.1.weight", "0.weight")
     label = ffi.new("char[]", 'q"\\\n\u00e9'.encode())
-    tk.set_label_names(ours, [label], 1)
+    tk.set_label_names(ours, {"count": 1, "items": ffi.new("char *[]", [label])})
     tk.save_model(ours, tmp_path)
     config = json.loads((tmp_path / "config.json").read_text())
     assert config["labels"] == ['q"\\\n\u00e9']

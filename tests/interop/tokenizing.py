@@ -88,9 +88,12 @@ def check_rows(found, expected, *case):
 def check_decoding(tk, ours, theirs, ids):
     scope = lib.tk_scope_begin(tk.handle)
     x = tk.from_ints([*ids, 0], {"rank": 1, "dims": [len(ids)]})
-    for decode, skips in ((tk.decode, False), (tk.decode_plain, True)):
+    for skips in (False, True):
         expected = theirs.decode(ids, skip_special_tokens=skips).replace("\0", "\ufffd")
-        assert ffi.string(decode(ours, x)).decode() == expected, (ids, expected)
+        assert ffi.string(tk.decode(ours, x, skip_special_tokens=skips)).decode() == expected, (
+            ids,
+            expected,
+        )
     lib.tk_scope_end(tk.handle, scope)
 
 

@@ -55,7 +55,8 @@ static void train(tk_context *tk, uint32_t seed) {
     tk_fit(trainer);
     if (draw(0, 1)) {
         size_t size = tk_save_checkpoint_to_memory(trainer, checkpoint, sizeof checkpoint);
-        tk_load_checkpoint(trainer, &(tk_load_desc){.source = {.data = checkpoint, .size = size}});
+        tk_load_checkpoint(trainer,
+                           &(tk_checkpoint_desc){.source = {.data = checkpoint, .size = size}});
     }
 }
 

@@ -100,7 +100,7 @@ static void finish_training(tk_context *tk, tk_trainer *trainer) {
 static void load_and_finish(tk_context *tk, const char *path, const void *bytes, size_t size) {
     tk_module *model = new_model(tk);
     tk_trainer *trainer = new_trainer(tk, model);
-    static tk_load_desc desc;
+    static tk_checkpoint_desc desc;
     desc.source.path = path;
     desc.source.data = bytes;
     desc.source.size = size;

@@ -96,7 +96,7 @@ static void run_from_config(tk_context *tk) {
     tk_trainer *trainer = NULL;
     for (int resumes = 0; resumes < 2; resumes++) {
         tk_release(trainer);
-        tk_config *config = tk_read_config(tk, (tk_source){.path = "run.json"});
+        tk_config *config = tk_read_config(tk, TK_FILE("run.json"));
         tk_override(config, "optimizer.weight_decay=0.125,callbacks.8.auto_resume=true");
         tk_override(config, resumes ? "duration=5ep" : "duration=3ep");
         trainer = tk_build_trainer(tk_registry_create(tk), config);
@@ -123,21 +123,19 @@ static void run_from_flags(tk_context *tk) {
         !tk_parse_flags(2, (char *[]){"locale", "flags.json"}, &desc, NULL))
         tk_fail(tk, "the flags were misread");
     write_tables();
-    tk_table_sets sets = tk_load_table_sets(
+    tk_table_sets sets = tk_read_table_sets(
         tk, &(tk_table_sets_desc){.source = {.path = "points.csv"}, .encoder = {.label = "price"}});
     tk_save_encoder(sets.encoder, "encoder.json");
-    tk_encoder *encoder = tk_load_encoder(tk, (tk_source){.path = "encoder.json"});
-    int inputs = tk_inspect_encoder(encoder).inputs;
+    tk_encoder *encoder = tk_load_encoder(tk, TK_FILE("encoder.json"));
+    int inputs = tk_encoder_info_of(encoder).inputs;
     tk_module *model = tk_mlp(tk, &(tk_mlp_desc){.inputs = inputs, .hidden = {4}, .outputs = 1});
     tk_fit(tk_trainer_from_flags(tk, &flags,
                                  &(tk_trainer_desc){.model = model,
                                                     .train = {.dataset = sets.train},
                                                     .eval = {.dataset = sets.eval}}));
-    tk_save_predictions(encoder, model,
-                        tk_encode_file(encoder, (tk_source){.path = "commas.csv"}, NULL, true),
+    tk_save_predictions(encoder, model, tk_encode_file(encoder, TK_FILE("commas.csv"), NULL, true),
                         "from-commas.csv");
-    tk_save_predictions(encoder, model,
-                        tk_encode_file(encoder, (tk_source){.path = "lines.jsonl"}, NULL, true),
+    tk_save_predictions(encoder, model, tk_encode_file(encoder, TK_FILE("lines.jsonl"), NULL, true),
                         "from-lines.csv");
     tk_export_c(model, NULL, "net.c", &(tk_c_export_desc){.encoder = encoder});
 }
@@ -147,11 +145,11 @@ static void use_tokenizers(tk_context *tk) {
     write_text("unigram.json",
                "{\"model\": {\"type\": \"Unigram\", \"unk_id\": 0, \"vocab\": "
                "[[\"<unk>\", 0.0], [\"a\", -0.75], [\"b\", -0.75], [\"ab\", -1.25]]}}");
-    tk_tokenizer *unigram = tk_read_tokenizer(tk, (tk_source){.path = "unigram.json"});
+    tk_tokenizer *unigram = tk_read_tokenizer(tk, TK_FILE("unigram.json"));
     if (tk_numel(tk, tk_encode(tk, unigram, "ab")) != 1)
         tk_fail(tk, "the scores were misread");
     tk_save_tokenizer(tk, unigram, "unigram");
-    tk_train_bpe_desc desc = {.files = (const char *[]){"points.csv", NULL}, .vocabulary = 280};
+    tk_bpe_desc desc = {.files = (const char *[]){"points.csv", NULL}, .vocabulary = 280};
     tk_save_tokenizer(tk, tk_train_bpe(tk, &desc), "bpe");
     tk_save_tokenizer(tk, tk_load_tokenizer(tk, "./bpe"), "bpe-again");
 }

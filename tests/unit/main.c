@@ -83,9 +83,9 @@ bool check_near(double value, double expected, double tolerance, const char *fil
 
 bool check_error(tk_context *tk, tk_error_code kind, const char *words, const char *file,
                  int line) {
-    bool holds = check(tk_error_kind(tk) == kind && strstr(tk_error(tk), words), file, line,
+    bool holds = check(tk_error_code_of(tk) == kind && strstr(tk_error(tk), words), file, line,
                        "expected error %d with \"%s\", but got %d: \"%s\"", (int)kind, words,
-                       (int)tk_error_kind(tk), tk_error(tk));
+                       (int)tk_error_code_of(tk), tk_error(tk));
     tk_clear_error(tk);
     return holds;
 }

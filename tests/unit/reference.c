@@ -228,7 +228,7 @@ REFERENCE(cross_entropy) {
 
 // Options: the reduction.
 RUN(mse) {
-    return tk_mse(tk, in[0], in[1], (tk_reduction)test->options[0]);
+    return tk_mse_loss(tk, in[0], in[1], (tk_reduction)test->options[0]);
 }
 
 REFERENCE(mse) {

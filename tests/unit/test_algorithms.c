@@ -259,7 +259,8 @@ TEST(all_algorithms_together_resume_exactly_from_any_batch) {
         size_t size = tk_save_checkpoint_to_memory(first, checkpoint, sizeof checkpoint);
         if (pause < 6)
             tk_fit(first);
-        tk_load_checkpoint(second, &(tk_load_desc){.source = {.data = checkpoint, .size = size}});
+        tk_load_checkpoint(second,
+                           &(tk_checkpoint_desc){.source = {.data = checkpoint, .size = size}});
         tk_fit(second);
         size = tk_save_weights_to_memory(tk_trainer_state(first)->model, expected, sizeof expected);
         tk_save_weights_to_memory(tk_trainer_state(second)->model, resumed, sizeof resumed);

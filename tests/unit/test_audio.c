@@ -4,8 +4,8 @@
 
 static const int16_t stereo[] = {16384, 0, -32768, -32768, 8192, -8192};
 
-static tk_audio read_bytes(tk_context *tk, contents file, const tk_read_audio_desc *desc) {
-    return tk_read_audio(tk, (tk_source){.data = file.bytes, .size = file.size}, desc);
+static tk_audio read_bytes(tk_context *tk, contents file, const tk_audio_desc *desc) {
+    return tk_read_audio(tk, TK_MEMORY(file.bytes, file.size), desc);
 }
 
 static tk_audio tone(tk_context *tk, double hz, int rate) {
@@ -74,7 +74,7 @@ static tk_audio decode_flac_only(tk_context *tk, const void *data, size_t size, 
 }
 
 TEST(audio_in_other_formats_goes_to_the_decoder) {
-    tk_read_audio_desc desc = {.decoder = decode_flac_only, .decoder_user = &(int){22050}};
+    tk_audio_desc desc = {.decoder = decode_flac_only, .decoder_user = &(int){22050}};
     tk_audio audio = read_bytes(tk, (contents){12, "fLaC........"}, &desc);
     CHECK(audio.sample_rate == 22050);
     CHECK_VALUES(tk, audio.samples, 0, 0.5, -0.25);
@@ -90,7 +90,7 @@ TEST(audio_damage_never_reads_past_the_end) {
         unsigned char *bytes = exact_copy(file.bytes, size);
         if (size > 0 && size == file.size)
             flip_bytes(bytes, size, seed);
-        tk_audio audio = tk_read_audio(tk, (tk_source){.data = bytes, .size = size}, NULL);
+        tk_audio audio = tk_read_audio(tk, TK_MEMORY(bytes, size), NULL);
         if (tk_failed(tk) || size < file.size)
             CHECK_ERROR(tk, TK_ERR_FORMAT,
                         size < file.size ? "\"(memory)\" is cut off" : "\"(memory)\"");
@@ -140,8 +140,8 @@ TEST(audio_folders_cut_pad_and_name_bad_files) {
     write_file("words/yes/torn.wav", wav_file(1, 2, 16, 8000, stereo, 12).bytes, 50);
     char folder[512];
     snprintf(folder, sizeof folder, "%s", scratch_path("words"));
-    tk_audio_folder_desc desc = {.folder = folder, .sample_rate = 1000, .seconds = 0.004};
-    tk_dataset *fixed = tk_audio_folder(tk, &desc);
+    tk_audio_folder_dataset_desc desc = {.folder = folder, .sample_rate = 1000, .seconds = 0.004};
+    tk_dataset *fixed = tk_audio_folder_dataset(tk, &desc);
     CHECK(tk_dataset_size(fixed) == 3 && strcmp(tk_class_name(fixed, 1), "yes") == 0);
     tk_batch sample;
     tk_dataset_get(fixed, 0, &sample);
@@ -152,16 +152,17 @@ TEST(audio_folders_cut_pad_and_name_bad_files) {
     tk_dataset_get(fixed, 2, &sample);
     CHECK_ERROR(tk, TK_ERR_FORMAT, "words/yes/torn.wav\" is cut off: it has 6 of its 12 bytes");
 
-    desc = (tk_audio_folder_desc){.folder = folder, .features = TK_AUDIO_LOG_MEL, .mel.hop = 16};
-    tk_dataset_get(tk_audio_folder(tk, &desc), 0, &sample);
+    desc = (tk_audio_folder_dataset_desc){
+        .folder = folder, .features = TK_AUDIO_LOG_MEL, .mel.hop = 16};
+    tk_dataset_get(tk_audio_folder_dataset(tk, &desc), 0, &sample);
     CHECK(has_shape(tk, tk_get(tk, &sample, "input"), TK_SHAPE(1, 64, 9)));
     desc.features = TK_AUDIO_WAVEFORM;
-    CHECK(!tk_audio_folder(tk, &desc));
+    CHECK(!tk_audio_folder_dataset(tk, &desc));
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "mel has options");
 
     write_ramp(scratch_path("held_out/yes/a.wav"), 3);
-    desc = (tk_audio_folder_desc){.folder = scratch_path("held_out"), .classes_of = fixed};
-    tk_dataset_get(tk_audio_folder(tk, &desc), 0, &sample);
+    desc = (tk_audio_folder_dataset_desc){.folder = scratch_path("held_out"), .classes_of = fixed};
+    tk_dataset_get(tk_audio_folder_dataset(tk, &desc), 0, &sample);
     CHECK(has_shape(tk, tk_get(tk, &sample, "input"), TK_SHAPE(48)));
     CHECK_VALUES(tk, tk_get(tk, &sample, "target"), 0, 1);
 }
@@ -169,11 +170,11 @@ TEST(audio_folders_cut_pad_and_name_bad_files) {
 TEST(audio_offsets_cover_all_places_at_any_worker_count) {
     write_ramp(scratch_path("offsets/a/long.wav"), 6);
     write_ramp(scratch_path("offsets/a/short.wav"), 2);
-    tk_dataset *dataset =
-        tk_audio_folder(tk, &(tk_audio_folder_desc){.folder = scratch_path("offsets"),
-                                                    .sample_rate = 1000,
-                                                    .seconds = 0.004,
-                                                    .random_offset = true});
+    tk_dataset *dataset = tk_audio_folder_dataset(
+        tk, &(tk_audio_folder_dataset_desc){.folder = scratch_path("offsets"),
+                                            .sample_rate = 1000,
+                                            .seconds = 0.004,
+                                            .random_offset = true});
     tk_loader *alone = tk_loader_create(tk, &(tk_loader_desc){.dataset = dataset});
     tk_loader *helped = tk_loader_create(tk, &(tk_loader_desc){.dataset = dataset, .workers = 2});
     int seen[2] = {0, 0};
@@ -192,10 +193,10 @@ TEST(audio_offsets_cover_all_places_at_any_worker_count) {
 
 TEST(audio_leaks_nothing_when_memory_runs_out) {
     write_ramp(scratch_path("poor/a/a.wav"), 20);
-    tk_audio_folder_desc desc = {.folder = scratch_path("poor"),
-                                 .sample_rate = 2000,
-                                 .features = TK_AUDIO_LOG_MEL,
-                                 .mel.window = 67};
+    tk_audio_folder_dataset_desc desc = {.folder = scratch_path("poor"),
+                                         .sample_rate = 2000,
+                                         .features = TK_AUDIO_LOG_MEL,
+                                         .mel.window = 67};
     bool has_failed = true;
     for (int64_t allowed = 1; has_failed; allowed++) {
         counted_heap heap = {0};
@@ -203,9 +204,9 @@ TEST(audio_leaks_nothing_when_memory_runs_out) {
             tk_create(&(tk_context_desc){.threads = 1, .allocator = counting_allocator(&heap)});
         heap.fail_from = heap.requests + allowed;
         tk_batch sample;
-        tk_dataset_get(tk_audio_folder(poor, &desc), 0, &sample);
+        tk_dataset_get(tk_audio_folder_dataset(poor, &desc), 0, &sample);
         has_failed = tk_failed(poor);
-        CHECK(!has_failed || tk_error_kind(poor) == TK_ERR_MEMORY);
+        CHECK(!has_failed || tk_error_code_of(poor) == TK_ERR_MEMORY);
         tk_destroy(poor);
         CHECK(heap.live_bytes == 0);
     }

@@ -50,7 +50,7 @@ TEST(lender_and_borrowers_change_and_go_in_any_order) {
                 &(tk_context_desc){.threads = 1, .allocator = counting_allocator(&heaps[i])});
             models[i] = i ? tk_borrow_model(contexts[i], models[i - 1]) : small_gpt(contexts[i], 8);
             if (i == 0)
-                tk_set_label_names(models[0], (const char *[]){"cat"}, 1);
+                tk_set_label_names(models[0], (tk_texts){1, (const char *[]){"cat"}});
         }
         double before = logit_sum(contexts[first], models[first], true);
         CHECK(logit_sum(contexts[first], models[first], false) != before);
@@ -72,7 +72,7 @@ TEST(borrowing_survives_every_failed_allocation) {
         tk_context *other =
             tk_create(&(tk_context_desc){.threads = 1, .allocator = counting_allocator(&heap)});
         succeeded = tk_borrow_model(other, model) != NULL;
-        CHECK(succeeded || tk_error_kind(other) == TK_ERR_MEMORY);
+        CHECK(succeeded || tk_error_code_of(other) == TK_ERR_MEMORY);
         tk_destroy(other);
         CHECK(heap.live_bytes == 0);
     }

@@ -220,7 +220,7 @@ TEST(bucket_answers_may_be_damaged_anywhere) {
         flip_bytes((unsigned char *)page, sizeof page - 1, seed);
         use(tk, (script){.answers = {page, PAGE("")}});
         try_resuming(tk);
-        CHECK(!tk_failed(tk) || tk_error_kind(tk) == TK_ERR_FILE);
+        CHECK(!tk_failed(tk) || tk_error_code_of(tk) == TK_ERR_FILE);
         tk_clear_error(tk);
     }
 }
@@ -249,7 +249,7 @@ TEST(bucket_when_any_allocation_fails) {
                 tk_create(&(tk_context_desc){.threads = 1, .allocator = counting_allocator(&heap)});
             tasks[i](own);
             requests = heap.requests;
-            CHECK_THAT((tk_error_kind(own) == TK_ERR_MEMORY) == (requests >= refused), "%s",
+            CHECK_THAT((tk_error_code_of(own) == TK_ERR_MEMORY) == (requests >= refused), "%s",
                        tk_error(own));
             tk_destroy(own);
             CHECK(heap.live_bytes == 0);

@@ -154,7 +154,7 @@ TEST(steps_of_changing_shapes_need_little_more_than_the_largest) {
         int rows = step < 2 ? 200 : 1 + (int)draw(&seed, 200);
         tk_tensor outputs = tk_forward(model, tk_full(own, TK_SHAPE(rows, 8), 1));
         tk_zero_grad(optimizer);
-        tk_backward(own, tk_mse(own, outputs, tk_full(own, TK_SHAPE(rows, 4), 2), 0));
+        tk_backward(own, tk_mse_loss(own, outputs, tk_full(own, TK_SHAPE(rows, 4), 2), 0));
         tk_step(optimizer);
         tk_scope_end(own, scope);
         for_largest = step < 2 ? tk_memory(own).buffer_needed : for_largest;

@@ -154,7 +154,7 @@ TEST(c_export_when_any_allocation_fails) {
         heap.fail_from = heap.requests + refused;
         tk_export_c(model, &sample, scratch_path("starved/net.c"), &desc);
         was_refused = tk_failed(own);
-        CHECK_THAT(!was_refused || tk_error_kind(own) == TK_ERR_MEMORY, "%s", tk_error(own));
+        CHECK_THAT(!was_refused || tk_error_code_of(own) == TK_ERR_MEMORY, "%s", tk_error(own));
         CHECK(count_files(scratch_path("starved")) == (was_refused ? 0 : 2));
         tk_destroy(own);
         CHECK(heap.live_bytes == 0);
@@ -162,9 +162,9 @@ TEST(c_export_when_any_allocation_fails) {
 }
 
 static tk_trainer *exporting_trainer(tk_context *tk, tk_trainer_desc run,
-                                     tk_export_for_inference_desc desc) {
+                                     tk_export_callback_desc desc) {
     tk_trainer *trainer = tk_trainer_create(tk, &run);
-    tk_add_callback(trainer, tk_export_for_inference(tk, &desc));
+    tk_add_callback(trainer, tk_export_callback(tk, &desc));
     return trainer;
 }
 
@@ -180,13 +180,14 @@ TEST(export_for_inference_writes_the_final_weights) {
     tk_callback *changers[] = {
         tk_ema(tk, &(tk_ema_desc){.decay = 0.9}),
         tk_swa(tk, &(tk_swa_desc){.start = "1ba", .end = "99ba", .interval = "1ba"}),
-        tk_load_best_model(tk, &(tk_load_best_model_desc){"eval/loss", TK_GOAL_MAXIMIZE, NULL})};
+        tk_best_model_callback(
+            tk, &(tk_best_model_callback_desc){"eval/loss", TK_GOAL_MAXIMIZE, NULL})};
     for (int i = 0; i < COUNT_OF(changers); i++) {
         tk_trainer_desc run = tiny_run(tk, "3ep");
         tk_trainer *trainer = tk_trainer_create(tk, &run);
         for (int file = 0; file < COUNT_OF(files); file++) {
-            tk_export_for_inference_desc desc = {.path = scratch_path(files[file])};
-            tk_add_callback(trainer, tk_export_for_inference(tk, &desc));
+            tk_export_callback_desc desc = {.path = scratch_path(files[file])};
+            tk_add_callback(trainer, tk_export_callback(tk, &desc));
         }
         tk_add_callback(trainer, changers[i]);
         tk_fit(trainer);
@@ -204,21 +205,21 @@ TEST(export_for_inference_fails_before_the_first_step) {
     tk_trainer_desc run = tiny_run(tk, "3ep");
     run.model = model_that_c_lacks(tk);
     tk_trainer *trainer =
-        exporting_trainer(tk, run, (tk_export_for_inference_desc){.path = scratch_path("m.c")});
+        exporting_trainer(tk, run, (tk_export_callback_desc){.path = scratch_path("m.c")});
     tk_fit(trainer);
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "ExportForInference: tk_upsample2d in layer \"1\"");
     CHECK(tk_trainer_state(trainer)->time.batch == 0 && count_files(scratch_path(".")) == 0);
 
     write_file("file", "x", 1);
-    tk_export_for_inference_desc desc = {.path = scratch_path("file/m.safetensors")};
+    tk_export_callback_desc desc = {.path = scratch_path("file/m.safetensors")};
     trainer = exporting_trainer(tk, tiny_run(tk, "3ep"), desc);
     tk_fit(trainer);
     CHECK_ERROR(tk, TK_ERR_FILE, "cannot create");
     CHECK(tk_trainer_state(trainer)->time.batch == 0);
 
-    tk_export_for_inference(tk, &(tk_export_for_inference_desc){.path = "model.pt"});
+    tk_export_callback(tk, &(tk_export_callback_desc){.path = "model.pt"});
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "give the format");
-    tk_export_for_inference(tk, &(tk_export_for_inference_desc){.c = {.name = "net"}});
+    tk_export_callback(tk, &(tk_export_callback_desc){.c = {.name = "net"}});
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "the format is onnx, but options for another");
 }
 
@@ -228,9 +229,9 @@ TEST(export_for_inference_keeps_what_it_is_given) {
     tk_scope scope = tk_scope_begin(tk);
     tk_batch sample = sample_of(tk, tk_full(tk, TK_SHAPE(1, 1, 1), 1));
     tk_encoder *encoder = encoder_of(tk, "x,y\n1,0.5\n2,1.25\n4.5,7\n");
-    tk_export_for_inference_desc desc = {TK_EXPORT_C, scratch_path("at{batch}"), &sample,
-                                         .c = {.name = name, .encoder = encoder, .mean = &mean}};
-    tk_callback *callback = tk_export_for_inference(tk, &desc);
+    tk_export_callback_desc desc = {TK_EXPORT_C, scratch_path("at{batch}"), &sample,
+                                    .c = {.name = name, .encoder = encoder, .mean = &mean}};
+    tk_callback *callback = tk_export_callback(tk, &desc);
     tk_scope_end(tk, scope);
     tk_release(encoder);
     memset(name, 0, sizeof name);
@@ -245,7 +246,7 @@ TEST(export_for_inference_keeps_what_it_is_given) {
 }
 
 TEST(export_for_inference_after_resuming_at_the_end) {
-    tk_export_for_inference_desc desc = {.path = scratch_path("first/m.c")};
+    tk_export_callback_desc desc = {.path = scratch_path("first/m.c")};
     tk_trainer *first = exporting_trainer(tk, tiny_run(tk, "1ep"), desc);
     tk_fit(first);
     desc.path = scratch_path("second/m.c");

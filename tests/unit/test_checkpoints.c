@@ -27,8 +27,8 @@ static tk_trainer *rich_run(uint64_t seed, const char *duration) {
     tk_add_optimizer(trainer, sgd);
     tk_add_callback(trainer, tk_early_stopper(tk, &(tk_early_stopper_desc){.min_delta = 100,
                                                                            .patience = "2ep"}));
-    tk_add_callback(
-        trainer, tk_load_best_model(tk, &(tk_load_best_model_desc){.monitor = "train/epoch_loss"}));
+    tk_add_callback(trainer, tk_best_model_callback(tk, &(tk_best_model_callback_desc){
+                                                            .monitor = "train/epoch_loss"}));
     return trainer;
 }
 
@@ -89,7 +89,7 @@ TEST(a_run_resumes_exactly_from_every_moment) {
         tk_trainer *resumed = rich_run(2, "9ep");
         int ends = saved.ends[i];
         add_hook(context_of(resumed), resumed, count_ends, &ends);
-        tk_load_checkpoint(resumed, &(tk_load_desc){.source.path = moment_path(i)});
+        tk_load_checkpoint(resumed, &(tk_checkpoint_desc){.source.path = moment_path(i)});
         tk_fit(resumed);
         CHECK_THAT(has_weights(resumed, &weights) && ends == 6, "moment %d %s", i,
                    tk_error(context_of(resumed)));
@@ -140,13 +140,14 @@ TEST(a_cut_or_altered_checkpoint_is_refused_and_changes_nothing) {
         unsigned char *bytes = exact_copy(good, length);
         if (length == size)
             flip_bytes(bytes, size, seed);
-        tk_load_checkpoint(target, &(tk_load_desc){.source = {NULL, bytes, length}});
+        tk_load_checkpoint(target, &(tk_checkpoint_desc){.source = {NULL, bytes, length}});
         CHECK_ERROR(context_of(target), TK_ERR_FORMAT,
                     length < size ? "is cut off" : "\"(memory)\"");
         free(bytes);
     }
     good[size - 5] ^= 1;
-    tk_load_checkpoint(target, &(tk_load_desc){.source = {NULL, good, size}, .weights_only = true});
+    tk_load_checkpoint(target,
+                       &(tk_checkpoint_desc){.source = {NULL, good, size}, .weights_only = true});
     CHECK_ERROR(context_of(target), TK_ERR_FORMAT, "its checksum does not match");
     CHECK(has_weights(target, &before) && tk_trainer_state(target)->time.batch == 0);
     tk_save_checkpoint_to_memory(source, good, size - 1);
@@ -191,14 +192,14 @@ TEST(parts_of_a_checkpoint_can_be_loaded) {
     desc.model = tk_mlp(tk, &(tk_mlp_desc){10, {3}, 12, .dropout = 0});
     desc.optimizer = NULL;
     tk_trainer *target = tk_trainer_create(tk, &desc);
-    tk_load_checkpoint(target, &(tk_load_desc){.source.path = scratch_path("parts"),
-                                               .ignore_keys = "model.2, optimizer"});
+    tk_load_checkpoint(target, &(tk_checkpoint_desc){.source.path = scratch_path("parts"),
+                                                     .ignore_keys = "model.2, optimizer"});
     CHECK(same_bits(tk, tk_weight(desc.model, "0.weight"), tk_weight(trained, "0.weight")));
     CHECK(tk_trainer_state(target)->time.epoch == 1);
 
     desc.model = tk_mlp(tk, &(tk_mlp_desc){10, {0}, 3, .dropout = 0});
     target = tk_trainer_create(tk, &desc);
-    tk_load_desc load = {.source.path = scratch_path("parts.weights")};
+    tk_checkpoint_desc load = {.source.path = scratch_path("parts.weights")};
     tk_load_checkpoint(target, &load);
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "holds only weights");
     load.weights_only = true;
@@ -324,14 +325,14 @@ TEST(the_best_model_comes_back_after_the_last_evaluation) {
         tk_trainer_desc desc = tiny_run(tk, batches == 3 ? "3ba" : "4ba");
         desc.eval_interval = batches == 3 ? "2ba" : "1ba";
         tk_trainer *trainer = tk_trainer_create(tk, &desc);
-        tk_add_callback(trainer, tk_load_best_model(
-                                     tk, &(tk_load_best_model_desc){.path = scratch_path("best")}));
+        tk_add_callback(trainer, tk_best_model_callback(tk, &(tk_best_model_callback_desc){
+                                                                .path = scratch_path("best")}));
         tk_fit(trainer);
         CHECK_NEAR(tiny_weight(tk, desc.model), 1.752, 1e-6);
         CHECK(tk_latest(trainer, "best/batch") == 3);
         CHECK_NEAR(tk_latest(trainer, "best/eval/loss"), 2 + 1.248 * 1.248, 1e-5);
         tk_module *other = tiny_run(tk, NULL).model;
-        tk_load_weights(other, scratch_path("best"));
+        tk_load_weights(other, TK_FILE(scratch_path("best")));
         CHECK(tiny_weight(tk, other) == tiny_weight(tk, desc.model));
     }
 }

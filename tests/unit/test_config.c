@@ -12,7 +12,7 @@ static const char small_run[] =
 
 static tk_config *config_of(tk_context *tk, const char *text) {
     quoted_json json = quoted(text);
-    return tk_read_config(tk, (tk_source){.data = json.text, .size = strlen(json.text)});
+    return tk_read_config(tk, TK_MEMORY(json.text, strlen(json.text)));
 }
 
 static tk_trainer *small_trainer(tk_context *tk, const char *overrides) {
@@ -36,7 +36,7 @@ TEST(config_of_the_reference_test_reaches_its_goals) {
         return;
     }
     tk_trainer *trainer =
-        tk_build_trainer(tk_registry_create(tk), tk_read_config(tk, (tk_source){.path = path}));
+        tk_build_trainer(tk_registry_create(tk), tk_read_config(tk, TK_FILE(path)));
     tk_fit(trainer);
     CHECK(tk_latest(trainer, "eval/accuracy") > 0.7 && tk_latest(trainer, "eval/loss") < 0.3);
 }
@@ -221,7 +221,7 @@ TEST(config_names_the_file_and_the_line) {
     for (int i = 0; i < COUNT_OF(cases); i++) {
         quoted_json json = quoted(cases[i][0]);
         const char *path = write_file("c.json", json.text, strlen(json.text));
-        tk_config *config = tk_read_config(tk, (tk_source){.path = path});
+        tk_config *config = tk_read_config(tk, TK_FILE(path));
         tk_override(config, "seed=1");
         CHECK(!tk_build_trainer(registry, config) && !tk_override_failed(config));
         CHECK_ERROR(tk, TK_ERR_FORMAT, cases[i][1]);
@@ -243,8 +243,7 @@ TEST(config_may_have_a_byte_order_mark_or_be_utf16) {
         }
         size_t skipped = form < 2 ? 0 : 2;
         tk_trainer *trainer = tk_build_trainer(
-            registry,
-            tk_read_config(tk, (tk_source){.data = bytes + skipped, .size = size - skipped}));
+            registry, tk_read_config(tk, TK_MEMORY(bytes + skipped, size - skipped)));
         CHECK(trainer && !strcmp(tk_trainer_state(trainer)->run_name, "\xc3\xa9\xf0\x9f\x98\x80"));
     }
     CHECK(tk_build_trainer(registry, config_of(tk, "\xef\xbb\xbf{'model': 'SimpleModel'}")));
@@ -257,7 +256,7 @@ TEST(config_with_damaged_bytes_builds_or_fails_cleanly) {
         size_t size = strlen(json.text);
         unsigned char *bytes = exact_copy(json.text, size);
         flip_bytes(bytes, size, seed);
-        tk_config *config = tk_read_config(tk, (tk_source){.data = bytes, .size = size});
+        tk_config *config = tk_read_config(tk, TK_MEMORY(bytes, size));
         tk_trainer *trainer = tk_build_trainer(registry, config);
         CHECK(!trainer == tk_failed(tk));
         tk_clear_error(tk);

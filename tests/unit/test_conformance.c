@@ -266,8 +266,9 @@ static void resume(entry subject, const tk_registry *registry) {
         checkpoint.size =
             tk_save_checkpoint_to_memory(first.trainer, checkpoint.bytes, sizeof checkpoint.bytes);
         start_with(&second, (trial_desc){.subject = subject});
-        tk_load_checkpoint(second.trainer, &(tk_load_desc){.source = {.data = checkpoint.bytes,
-                                                                      .size = checkpoint.size}});
+        tk_load_checkpoint(
+            second.trainer,
+            &(tk_checkpoint_desc){.source = {.data = checkpoint.bytes, .size = checkpoint.size}});
         check_same_end(&second, &unbroken, "tk_load_checkpoint");
     }
     end_trial(&first);
@@ -315,7 +316,7 @@ static void starve(entry subject, const tk_registry *registry) {
         tk_fit(run.trainer);
         tk_close(run.trainer);
         was_refused = run.heap.requests >= run.heap.fail_from;
-        if (tk_error_kind(run.tk) == TK_ERR_MEMORY)
+        if (tk_error_code_of(run.tk) == TK_ERR_MEMORY)
             tk_clear_error(run.tk);
         end_trial(&run);
     }

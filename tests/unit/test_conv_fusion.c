@@ -115,7 +115,7 @@ static pass train_two_units(size_t memory_limit, int64_t refused) {
     tk_set_grad_enabled(tk, false);
     tk_forward(model, x);
     bool was_refused = refused > 0 && heap.requests >= refused;
-    CHECK(tk_error_kind(tk) == (was_refused ? TK_ERR_MEMORY : TK_ERR_NONE));
+    CHECK(tk_error_code_of(tk) == (was_refused ? TK_ERR_MEMORY : TK_ERR_NONE));
     tk_destroy(tk);
     CHECK(heap.live_bytes == 0);
     result.kept = was_refused ? 0 : result.kept;

@@ -251,7 +251,7 @@ static void measure(tk_context *tk, tk_module *model, const tk_batch *batch, boo
     for (int i = 0; i < 2; i++) {
         tk_metric *metric = i == 0 ? tk_accuracy(tk) : tk_perplexity(tk);
         tk_metric_update(metric, batch, &outputs);
-        values[i] = tk_metric_value(metric);
+        values[i] = tk_metric_value(metric, NULL);
     }
 }
 

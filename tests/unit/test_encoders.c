@@ -14,10 +14,10 @@ static tk_pretrained tiny(tk_context *tk, const char *family, tk_head head, int 
     return made;
 }
 
-static tk_dataset *table_of(tk_context *tk, const char *text, tk_tokenized_table_desc desc) {
-    desc.source = (tk_source){.data = text, .size = strlen(text)};
+static tk_dataset *table_of(tk_context *tk, const char *text, tk_tokenized_dataset_desc desc) {
+    desc.source = TK_MEMORY(text, strlen(text));
     desc.tokenizer = tk_byte_tokenizer(tk);
-    return tk_tokenized_table(tk, &desc);
+    return tk_tokenized_dataset(tk, &desc);
 }
 
 static tk_batch first_batch(tk_context *tk, tk_loader_desc desc) {
@@ -58,7 +58,7 @@ TEST(token_accuracy_reads_the_last_axis_also_of_square_logits) {
     tk_batch outputs = {1, {FLOATS(tk, TK_SHAPE(1, 3, 2), 1, 0, 0, 1, 0, 1)}, {"output"}};
     tk_metric *accuracy = tk_accuracy(tk);
     tk_metric_update(accuracy, &batch, &outputs);
-    CHECK_NEAR(tk_metric_value(accuracy), 2 / 3.0, 1e-12);
+    CHECK_NEAR(tk_metric_value(accuracy, NULL), 2 / 3.0, 1e-12);
 }
 
 TEST(encoders_refuse_inputs_that_do_not_fit) {
@@ -77,7 +77,7 @@ TEST(encoders_refuse_inputs_that_do_not_fit) {
     tk_batch outputs;
     tk_forward_batch(model, &batch, &outputs);
     CHECK_ERROR(tk, TK_ERR_SHAPE, "token_type_ids");
-    tk_dataset *labelled = table_of(tk, "text,label\nab,1\n", (tk_tokenized_table_desc){0});
+    tk_dataset *labelled = table_of(tk, "text,label\nab,1\n", (tk_tokenized_dataset_desc){0});
     evaluated(tk, model, (tk_loader_desc){.dataset = labelled}, "eval/loss");
     CHECK_ERROR(tk, TK_ERR_SHAPE, "the first and the last token of each answer");
     model = tiny(tk, "bert", TK_HEAD_SEQUENCE_CLASSIFICATION, tk_class_count(labelled)).model;
@@ -100,11 +100,11 @@ static const char *const texts[] = {"abc", "a", "a text that is far too long", "
 TEST(a_texts_class_does_not_depend_on_its_batch_or_the_mode) {
     tk_pretrained classifier = tiny(tk, "roberta", TK_HEAD_SEQUENCE_CLASSIFICATION, 3);
     const char *names[] = {"no", "maybe", "yes"};
-    tk_set_label_names(classifier.model, names, 3);
+    tk_set_label_names(classifier.model, (tk_texts){3, names});
     tk_set_training(classifier.model, true);
     const tk_classification *all =
         tk_classify(classifier, texts, 5, &(tk_inference_desc){.batch_size = 3});
-    tk_set_label_names(classifier.model, NULL, 0);
+    tk_set_label_names(classifier.model, (tk_texts){0, NULL});
     for (int i = 0; CHECK(all) && i < 5; i++) {
         const tk_classification *one = tk_classify(classifier, &texts[i], 1, NULL);
         CHECK(one->index == all[i].index && one->classes == 3);
@@ -120,7 +120,7 @@ TEST(a_model_that_learnt_numbers_gives_them_after_saving_too) {
     tk_pretrained scorer = tiny(tk, "bert", TK_HEAD_SEQUENCE_CLASSIFICATION, 1);
     double logit = tk_item(tk, tk_forward(scorer.model, INTS(tk, TK_SHAPE(1, 1), 'a')));
     tk_dataset *scores =
-        table_of(tk, "text,label\na,2.5\n", (tk_tokenized_table_desc){.regression = true});
+        table_of(tk, "text,label\na,2.5\n", (tk_tokenized_dataset_desc){.regression = true});
     CHECK_NEAR(evaluated(tk, scorer.model, (tk_loader_desc){.dataset = scores}, "eval/loss"),
                (logit - 2.5) * (logit - 2.5), 1e-4);
     tk_save_model(scorer.model, scratch_path("scorer"));
@@ -157,7 +157,7 @@ TEST(inference_refuses_what_it_cannot_do) {
 
 TEST(a_table_of_texts_pads_itself_and_sorts_its_classes) {
     tk_dataset *train = table_of(tk, "Label,review\n10,abcd\nNone,NA\n9,c\n",
-                                 (tk_tokenized_table_desc){.max_length = 3});
+                                 (tk_tokenized_dataset_desc){.max_length = 3});
     tk_batch batch = first_batch(tk, (tk_loader_desc){.dataset = train});
     CHECK_VALUES(tk, tk_get(tk, &batch, "input"), 0, 'a', 'b', 'c', 'N', 'A', 0, 'c', 0, 0);
     CHECK_VALUES(tk, tk_get(tk, &batch, "attention_mask"), 0, 1, 1, 1, 1, 1, 0, 1, 0, 0);
@@ -166,21 +166,21 @@ TEST(a_table_of_texts_pads_itself_and_sorts_its_classes) {
 
     tk_dataset *test = table_of(
         tk, "{\"id\": 1, \"text\": \"a\", \"label\": 10}\n{\"text\": \"bc\", \"label\": \"None\"}",
-        (tk_tokenized_table_desc){.classes_of = train});
+        (tk_tokenized_dataset_desc){.classes_of = train});
     batch = first_batch(tk, (tk_loader_desc){.dataset = test, .padding = {{"input"}, {7}}});
     CHECK_VALUES(tk, tk_get(tk, &batch, "input"), 0, 'a', 7, 'b', 'c');
     CHECK_VALUES(tk, tk_get(tk, &batch, "target"), 0, 1, 2);
 }
 
 TEST(a_table_of_texts_says_what_is_wrong_and_where) {
-    tk_tokenized_table_desc plain = {0};
+    tk_tokenized_dataset_desc plain = {0};
     table_of(tk, "a,b,label\nx,y,1\n", plain);
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "has the texts; it has a, b");
     table_of(tk, "text,label\nx,1\ny,\n", plain);
     CHECK_ERROR(tk, TK_ERR_FORMAT, "line 3)");
-    table_of(tk, "text,label\nx,1\n", (tk_tokenized_table_desc){.label_column = "stars"});
+    table_of(tk, "text,label\nx,1\n", (tk_tokenized_dataset_desc){.label_column = "stars"});
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "no column \"stars\"");
-    table_of(tk, "text,label\nx,1\n", (tk_tokenized_table_desc){.text_column = "label"});
+    table_of(tk, "text,label\nx,1\n", (tk_tokenized_dataset_desc){.text_column = "label"});
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "the same column");
     plain.classes_of = table_of(tk, "text,label\nx,1\n", plain);
     table_of(tk, "text,label\nx,2\n", plain);
@@ -188,7 +188,7 @@ TEST(a_table_of_texts_says_what_is_wrong_and_where) {
 }
 
 static void use_on_texts(tk_context *tk, tk_pretrained classifier, tk_pretrained embedder) {
-    tk_tokenized_table_desc pairs = {.pair_column = "b"};
+    tk_tokenized_dataset_desc pairs = {.pair_column = "b"};
     tk_dataset *table = table_of(tk, "a,b,label\nx,yz,yes\nxy,zz,no\n", pairs);
     first_batch(tk, (tk_loader_desc){.dataset = table, .group_by_length = true});
     tk_classify(classifier, texts, 2, &(tk_inference_desc){.pairs = texts + 1});

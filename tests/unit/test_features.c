@@ -11,7 +11,7 @@ static const char pets[] = "weight,colour,same,kind\n"
                            "99,pink,8,\n";
 
 static tk_source from_text(const char *text) {
-    return (tk_source){.data = text, .size = strlen(text)};
+    return TK_MEMORY(text, strlen(text));
 }
 
 static tk_table *table_of(tk_context *tk, const char *text) {
@@ -40,7 +40,7 @@ static tk_source forty_rows(void) {
 
 // A model whose outputs are its first inputs.
 static tk_module *passing_model(tk_context *tk, const tk_encoder *encoder) {
-    tk_encoder_info info = tk_inspect_encoder(encoder);
+    tk_encoder_info info = tk_encoder_info_of(encoder);
     tk_module *model = tk_mlp(tk, &(tk_mlp_desc){.inputs = info.inputs, .outputs = info.outputs});
     float weights[16] = {0};
     for (int i = 0; i < info.outputs; i++)
@@ -83,7 +83,7 @@ TEST(features_are_the_same_whether_or_not_they_are_encoded_ahead) {
         for (int i = 0; i < 2; i++) {
             tk_table *table = table_of(contexts[i], pets);
             tk_encoder_desc desc = {.label = labels[label], .max_categories = 1};
-            desc.task = label == 0 ? TK_TASK_CLASSIFICATION : TK_TASK_REGRESSION;
+            desc.task = label == 0 ? TK_PROBLEM_CLASSIFICATION : TK_PROBLEM_REGRESSION;
             tk_encoder *encoder = tk_fit_encoder(table, all_rows, &desc);
             tk_rows rows = {(int64_t[]){3, 1, 4, 2, 0, 1}, 6};
             tk_loader_desc loader = {.dataset = tk_encode_table(encoder, table, rows, false)};
@@ -129,7 +129,7 @@ TEST(features_of_text_are_hashed_words) {
     tk_source source = from_text("say,y\n\"Good, good film\",a\nfilm GOOD good!,b\nbad,a\n");
     tk_table_sets_desc desc = {source, source, .encoder = {.label = "y", .word_buckets = 999},
                                .text = {"say"}};
-    tk_dataset *set = tk_load_table_sets(tk, &desc).train;
+    tk_dataset *set = tk_read_table_sets(tk, &desc).train;
     tk_tensor first = field_of(tk, set, 0, "input");
     CHECK(has_shape(tk, first, TK_SHAPE(999)));
     CHECK(same_bits(tk, first, field_of(tk, set, 1, "input")));
@@ -143,8 +143,8 @@ TEST(features_of_text_are_hashed_words) {
 
 TEST(features_are_fitted_on_the_training_side_without_ids) {
     tk_table_sets_desc desc = {forty_rows(), .encoder.label = "y"};
-    tk_table_sets sets = tk_load_table_sets(tk, &desc);
-    CHECK(tk_inspect_encoder(sets.encoder).inputs == 1 && tk_dataset_size(sets.eval) == 8);
+    tk_table_sets sets = tk_read_table_sets(tk, &desc);
+    CHECK(tk_encoder_info_of(sets.encoder).inputs == 1 && tk_dataset_size(sets.eval) == 8);
     CHECK(strcmp(tk_class_name(sets.eval, 1), "10") == 0);
     double inputs = 0;
     double tens = 0;
@@ -154,11 +154,11 @@ TEST(features_are_fitted_on_the_training_side_without_ids) {
     }
     CHECK(fabs(inputs) < 1e-5 && tens == 8);
     desc.seed = 1;
-    CHECK(!tk_same_encoder(sets.encoder, tk_load_table_sets(tk, &desc).encoder));
+    CHECK(!tk_same_encoder(sets.encoder, tk_read_table_sets(tk, &desc).encoder));
     desc.numeric[0] = "userid";
-    desc.encoder.task = TK_TASK_REGRESSION;
-    tk_encoder_info info = tk_inspect_encoder(tk_load_table_sets(tk, &desc).encoder);
-    CHECK(info.inputs == 2 && info.outputs == 1 && info.task == TK_TASK_REGRESSION);
+    desc.encoder.task = TK_PROBLEM_REGRESSION;
+    tk_encoder_info info = tk_encoder_info_of(tk_read_table_sets(tk, &desc).encoder);
+    CHECK(info.inputs == 2 && info.outputs == 1 && info.task == TK_PROBLEM_REGRESSION);
     desc.ignore[0] = "cod";
     CHECK(!tk_read_training_table(tk, &desc));
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "\"cod\"");
@@ -171,7 +171,7 @@ TEST(features_refuse_what_cannot_be_learnt) {
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "\"x\": constant");
     fit(tk, "x,y\n1,\n2,\n", (tk_encoder_desc){.label = "y"});
     CHECK_ERROR(tk, TK_ERR_FORMAT, "no row with a value");
-    fit(tk, pets, (tk_encoder_desc){.label = "kind", .task = TK_TASK_REGRESSION});
+    fit(tk, pets, (tk_encoder_desc){.label = "kind", .task = TK_PROBLEM_REGRESSION});
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "regression needs numbers");
     tk_fit_encoder(table_of(tk, pets), (tk_rows){(int64_t[]){5}, 1},
                    &(tk_encoder_desc){.label = "kind"});
@@ -183,8 +183,7 @@ TEST(features_refuse_what_cannot_be_learnt) {
 TEST(features_survive_saving_and_damage_is_refused) {
     tk_encoder *encoder = fit(tk, pets, (tk_encoder_desc){.label = "kind"});
     tk_save_encoder(encoder, scratch_path("encoder.json"));
-    CHECK(tk_same_encoder(encoder,
-                          tk_load_encoder(tk, (tk_source){.path = scratch_path("encoder.json")})));
+    CHECK(tk_same_encoder(encoder, tk_load_encoder(tk, TK_FILE(scratch_path("encoder.json")))));
     char json[1024];
     size_t size = tk_save_encoder_to_memory(encoder, json, sizeof json);
     CHECK(size > 0 && size == tk_save_encoder_to_memory(encoder, NULL, 0));
@@ -196,7 +195,7 @@ TEST(features_survive_saving_and_damage_is_refused) {
         unsigned char *bytes = exact_copy(json, kept);
         if (!is_cut)
             flip_bytes(bytes, size, seed);
-        tk_encoder *loaded = tk_load_encoder(tk, (tk_source){.data = bytes, .size = kept});
+        tk_encoder *loaded = tk_load_encoder(tk, TK_MEMORY(bytes, kept));
         CHECK(tk_failed(tk) == !loaded && !(is_cut && loaded));
         tk_dataset *set = tk_encode_file(loaded, from_text(pets), NULL, false);
         field_of(tk, set, 0, "input");
@@ -222,8 +221,8 @@ TEST(features_give_a_confusion_matrix_and_predicted_classes) {
 }
 
 TEST(features_give_errors_in_the_labels_units) {
-    tk_encoder *encoder =
-        fit(tk, "x,y\n1,100\n3,120\n", (tk_encoder_desc){.label = "y", .task = TK_TASK_REGRESSION});
+    tk_encoder *encoder = fit(tk, "x,y\n1,100\n3,120\n",
+                              (tk_encoder_desc){.label = "y", .task = TK_PROBLEM_REGRESSION});
     tk_dataset *set = tk_encode_file(encoder, from_text("x,y\n2,114\n4,130\n"), NULL, false);
     tk_module *model = passing_model(tk, encoder);
     tk_regression_scores scores = tk_score_regression(encoder, model, set);
@@ -253,14 +252,14 @@ TEST(features_leak_nothing_when_memory_runs_out) {
         tk_context *own = tk_create(&(tk_context_desc){
             .threads = 1, .allocator = counting_allocator(&heap), .print = print_nothing});
         tk_table_sets sets =
-            tk_load_table_sets(own, &(tk_table_sets_desc){forty_rows(), .encoder.label = "y",
+            tk_read_table_sets(own, &(tk_table_sets_desc){forty_rows(), .encoder.label = "y",
                                                           .categorical = {"code"}});
         char json[2048];
         size_t size = tk_save_encoder_to_memory(sets.encoder, json, sizeof json);
-        tk_encoder *loaded = tk_load_encoder(own, (tk_source){.data = json, .size = size});
+        tk_encoder *loaded = tk_load_encoder(own, TK_MEMORY(json, size));
         tk_confusion_matrix(tk_mlp(own, &(tk_mlp_desc){.inputs = 33, .outputs = 2}),
                             tk_encode_file(loaded, forty_rows(), NULL, false));
-        has_failed = tk_error_kind(own) == TK_ERR_MEMORY;
+        has_failed = tk_error_code_of(own) == TK_ERR_MEMORY;
         CHECK_THAT(has_failed || !tk_failed(own), "%s", tk_error(own));
         tk_destroy(own);
         CHECK(heap.live_bytes == 0);

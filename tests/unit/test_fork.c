@@ -160,8 +160,9 @@ static tk_trainer *run_with_files(tk_context *tk, const char *name) {
     add_file_loggers(tk, trainer);
     tk_callback *others[] = {
         tk_checkpoint_saver(tk, &(tk_checkpoint_saver_desc){.keep = TK_SET(1)}),
-        tk_load_best_model(tk, &(tk_load_best_model_desc){.path = "{run_name}/best.safetensors"}),
-        tk_export_for_inference(tk, NULL), tk_profiler(tk, NULL),
+        tk_best_model_callback(
+            tk, &(tk_best_model_callback_desc){.path = "{run_name}/best.safetensors"}),
+        tk_export_callback(tk, NULL), tk_profiler(tk, NULL),
         tk_console_logger(tk, &(tk_console_logger_desc){.log_interval = "100ba"})};
     for (int i = 0; i < COUNT_OF(others); i++)
         tk_add_callback(trainer, others[i]);
@@ -255,7 +256,7 @@ TEST(fork_after_every_step_of_a_run_with_background_threads) {
     for (int batch = 1; batch <= 20; batch++) {
         char name[64];
         snprintf(name, sizeof name, "run/checkpoints/%d.safetensors", batch);
-        tk_load_checkpoint(reader, &(tk_load_desc){.source = {.path = scratch_path(name)}});
+        tk_load_checkpoint(reader, &(tk_checkpoint_desc){.source = {.path = scratch_path(name)}});
         CHECK(tk_trainer_state(reader)->time.batch == batch);
     }
 }

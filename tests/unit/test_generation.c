@@ -7,13 +7,13 @@ TEST(generation_byte_tokenizer_gives_only_utf8) {
     tk_tokenizer *bytes = tk_byte_tokenizer(tk);
     tk_tensor ids = tk_encode(tk, bytes, "a\xc3\xa9");
     CHECK_VALUES(tk, ids, 0, 97, 0xc3, 0xa9);
-    CHECK_TEXT(tk_decode(tk, bytes, ids), "a\xc3\xa9");
-    CHECK_TEXT(tk_decode(tk, bytes, tk_encode(tk, bytes, "")), "");
+    CHECK_TEXT(tk_decode(tk, bytes, ids, NULL), "a\xc3\xa9");
+    CHECK_TEXT(tk_decode(tk, bytes, tk_encode(tk, bytes, ""), NULL), "");
     // A stray continuation, a zero, ids that are no bytes, a surrogate, and a character cut short.
     ids = INTS(tk, TK_SHAPE(10), 0xa9, 0, 'x', 256 + 'y', -1, 0xed, 0xa0, 0x80, 'z', 0xc3);
-    CHECK_TEXT(tk_decode(tk, bytes, ids), BAD BAD "x" BAD BAD BAD BAD BAD "z" BAD);
+    CHECK_TEXT(tk_decode(tk, bytes, ids, NULL), BAD BAD "x" BAD BAD BAD BAD BAD "z" BAD);
 
-    CHECK_TEXT(tk_decode(tk, bytes, INTS(tk, TK_SHAPE(1, 1), 97)), "");
+    CHECK_TEXT(tk_decode(tk, bytes, INTS(tk, TK_SHAPE(1, 1), 97), NULL), "");
     CHECK_ERROR(tk, TK_ERR_SHAPE, "[length]");
     tk_encode(tk, NULL, "a");
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "the tokenizer is missing");
@@ -46,7 +46,7 @@ static tk_tokenizer *digit_tokenizer(tk_context *tk, int64_t *false_length) {
 
 TEST(generation_takes_the_users_tokenizer) {
     tk_tokenizer *digits = digit_tokenizer(tk, NULL);
-    CHECK_TEXT(tk_decode(tk, digits, tk_encode(tk, digits, "407")), "<4><0><7>");
+    CHECK_TEXT(tk_decode(tk, digits, tk_encode(tk, digits, "407"), NULL), "<4><0><7>");
     tk_context *other = tk_create(&(tk_context_desc){.threads = 1});
     CHECK_VALUES(other, tk_encode(other, digits, "12"), 0, 1, 2);
     tk_destroy(other);
@@ -293,7 +293,7 @@ TEST(generation_survives_the_refusal_of_any_allocation) {
             tk_create(&(tk_context_desc){.threads = 1, .allocator = counting_allocator(&heap)});
         tk_fit(writing_run(own, "1ba", stammerer(own, 'o'), log));
         was_refused = tk_failed(own);
-        CHECK(was_refused ? tk_error_kind(own) == TK_ERR_MEMORY : log[0] != 0);
+        CHECK(was_refused ? tk_error_code_of(own) == TK_ERR_MEMORY : log[0] != 0);
         tk_destroy(own);
         CHECK(heap.live_bytes == 0);
     }

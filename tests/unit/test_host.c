@@ -175,7 +175,7 @@ static void *work_beside_others(void *argument) {
     while (tk_advance(trainer)) {
         tk_scope scope = tk_scope_begin(tk);
         tk_tensor ids = tk_encode(tk, self->tokenizer, "the thin thread");
-        CHECK_TEXT(tk_decode(tk, self->tokenizer, ids), "the thin thread");
+        CHECK_TEXT(tk_decode(tk, self->tokenizer, ids, NULL), "the thin thread");
         tk_tensor y = tk_forward(self->borrowed, tk_full(tk, TK_SHAPE(64, 3), 1));
         self->outcome += tk_failed(tk) ? 0 : (double)tk_floats(tk, y)[0];
         tk_scope_end(tk, scope);
@@ -183,7 +183,7 @@ static void *work_beside_others(void *argument) {
     self->outcome += tk_latest(trainer, "eval/loss") + (double)(threaded_work(tk) % 1000);
     CHECK_THAT(!tk_failed(tk), "%s", tk_error(tk));
     tk_load_model(tk, scratch_path("nothing"), NULL);
-    CHECK(tk_error_kind(tk) == TK_ERR_FILE);
+    CHECK(tk_error_code_of(tk) == TK_ERR_FILE);
     tk_destroy(tk);
     return NULL;
 }
@@ -191,9 +191,8 @@ static void *work_beside_others(void *argument) {
 TEST(contexts_on_several_threads_share_only_what_is_lent) {
     keep_scratch_in_memory();
     tk_module *model = tk_mlp(tk, &(tk_mlp_desc){.inputs = 3, .hidden = {512}, .outputs = 2});
-    const tk_tokenizer *tokenizer =
-        tk_train_bpe(tk, &(tk_train_bpe_desc){.texts = (const char *[]){"the thin thing", NULL},
-                                              .vocabulary = 264});
+    const tk_tokenizer *tokenizer = tk_train_bpe(
+        tk, &(tk_bpe_desc){.texts = (const char *[]){"the thin thing", NULL}, .vocabulary = 264});
     neighbour all[3];
     threaded_work(tk);
     for (int i = 0; i < COUNT_OF(all); i++) {

@@ -57,7 +57,7 @@ static bool try_reading(reader read, const void *data, size_t size, const char *
                         const char *words) {
     capped heap;
     unsigned char *copy = exact_copy(data, size);
-    read(start_capped(&heap), (tk_source){.data = copy, .size = size});
+    read(start_capped(&heap), TK_MEMORY(copy, size));
     free(copy);
     return end_capped(&heap, what, words);
 }
@@ -80,7 +80,7 @@ static void read_image(tk_context *tk, tk_source source) {
 }
 
 static void read_audio(tk_context *tk, tk_source source) {
-    tk_read_audio(tk, source, &(tk_read_audio_desc){.sample_rate = 16000});
+    tk_read_audio(tk, source, &(tk_audio_desc){.sample_rate = 16000});
 }
 
 static void read_table(tk_context *tk, tk_source source) {
@@ -90,16 +90,16 @@ static void read_table(tk_context *tk, tk_source source) {
 
 static void read_checkpoint(tk_context *tk, tk_source source) {
     tk_trainer_desc run = tiny_run(tk, "1ep");
-    tk_load_checkpoint(tk_trainer_create(tk, &run), &(tk_load_desc){.source = source});
+    tk_load_checkpoint(tk_trainer_create(tk, &run), &(tk_checkpoint_desc){.source = source});
 }
 
 static void read_weights(tk_context *tk, tk_source source) {
-    tk_load_weights_from_memory(tiny_run(tk, "1ep").model, source.data, source.size);
+    tk_load_weights(tiny_run(tk, "1ep").model, TK_MEMORY(source.data, source.size));
 }
 
 static void read_tokenizer(tk_context *tk, tk_source source) {
     tk_tokenizer *tokenizer = tk_read_tokenizer(tk, source);
-    tk_decode(tk, tokenizer, tk_encode(tk, tokenizer, "a a a"));
+    tk_decode(tk, tokenizer, tk_encode(tk, tokenizer, "a a a"), NULL);
 }
 
 static void read_run(tk_context *tk, tk_source source) {
@@ -135,8 +135,8 @@ TEST(no_binary_size_field_is_believed) {
     inflate_fields(read_audio, wav.bytes, wav.size, 44, "WAV");
     inflate_fields(read_npy, file, tk_save_npy_to_memory(tk, array, file, sizeof file), 12, "npy");
     for (int compress = 0; compress < 2; compress++) {
-        size_t size =
-            tk_save_npz_to_memory(tk, &(tk_npz_desc){&array, 1, compress}, file, sizeof file);
+        size_t size = tk_save_npz_to_memory(tk, &array, 1, file, sizeof file,
+                                            &(tk_npz_desc){.compress = compress});
         inflate_fields(read_npy, file, size, size, "zip");
     }
     size_t size = tk_save_weights_to_memory(tiny_run(tk, "1ep").model, file, sizeof file);
@@ -478,8 +478,8 @@ TEST(an_archives_names_are_never_paths) {
         size_t length = strlen(escapes[i]);
         memset(name, '#', length);
         tk_array array = {.name = name, .data = &one};
-        size_t size =
-            tk_save_npz_to_memory(tk, &(tk_npz_desc){&array, 1, false}, file, sizeof file);
+        size_t size = tk_save_npz_to_memory(tk, &array, 1, file, sizeof file,
+                                            &(tk_npz_desc){.compress = false});
         for (size_t at = 0; at + length <= size; at++) {
             if (memcmp(file + at, name, length) == 0)
                 memcpy(file + at, escapes[i], length);
@@ -537,7 +537,7 @@ TEST(a_checkpoints_lists_delete_nothing_outside_their_folders) {
         for (int k = 0; k < COUNT_OF(victims); k++)
             write_file(victims[k], "kept", 4);
         tk_trainer *trainer = tidy_trainer(tk, "4ba");
-        tk_load_checkpoint(trainer, &(tk_load_desc){.source = {.data = copy, .size = size}});
+        tk_load_checkpoint(trainer, &(tk_checkpoint_desc){.source = {.data = copy, .size = size}});
         tk_fit(trainer);
         tk_release(trainer);
         free(copy);

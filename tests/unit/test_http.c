@@ -77,7 +77,7 @@ TEST(http_survives_damaged_answers) {
         fake_server *server = seed % 6 == 0 ? prepare(tk) : serve_fake(tk);
         server->answer = answer;
         send_outbox(tk);
-        CHECK(!tk_failed(tk) || tk_error_kind(tk) == TK_ERR_FILE);
+        CHECK(!tk_failed(tk) || tk_error_code_of(tk) == TK_ERR_FILE);
         tk_clear_error(tk);
     }
 }

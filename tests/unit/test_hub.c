@@ -87,7 +87,7 @@ TEST(hub_survives_every_failed_allocation) {
             tk_create(&(tk_context_desc){.threads = 1, .allocator = counting_allocator(&heap)});
         tk_set_http_transport(own, (tk_http_transport){serve_folder, &requests});
         succeeded = tk_from_pretrained(own, "owner/tiny", NULL).model != NULL;
-        CHECK_THAT(succeeded || tk_error_kind(own) == TK_ERR_MEMORY, "%s", tk_error(own));
+        CHECK_THAT(succeeded || tk_error_code_of(own) == TK_ERR_MEMORY, "%s", tk_error(own));
         heap.fail_from = 0;
         tk_clear_error(own);
         CHECK_THAT(tk_from_pretrained(own, "owner/tiny", NULL).model, "%s", tk_error(own));

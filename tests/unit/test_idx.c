@@ -3,7 +3,7 @@
 #include "files.h"
 #include "gzip_fixtures.h"
 
-#define SOURCE(array) ((tk_source){.data = array, .size = sizeof array})
+#define SOURCE(array) (TK_MEMORY(array, sizeof array))
 #define BYTES(...) SOURCE(((const unsigned char[]){__VA_ARGS__}))
 // The header of two values of one type.
 #define PAIR(type) 0, 0, type, 1, 0, 0, 0, 2
@@ -32,7 +32,7 @@ static tk_dataset *open_inputs(tk_context *tk, tk_source inputs) {
 }
 
 static tk_dataset *open_memory(tk_context *tk, const void *data, size_t size) {
-    return open_inputs(tk, (tk_source){.data = data, .size = size});
+    return open_inputs(tk, TK_MEMORY(data, size));
 }
 
 static tk_batch all_samples(tk_context *tk, tk_dataset *dataset) {
@@ -108,7 +108,7 @@ TEST(idx_reads_from_a_pipe) {
     close(ends[1]);
     char path[32];
     snprintf(path, sizeof path, "/dev/fd/%d", ends[0]);
-    CHECK(holds_the_images(tk, open_inputs(tk, (tk_source){.path = path})));
+    CHECK(holds_the_images(tk, open_inputs(tk, TK_FILE(path))));
     close(ends[0]);
 }
 
@@ -122,9 +122,9 @@ TEST(idx_keeps_its_own_copy_of_memory) {
 }
 
 TEST(idx_names_what_is_wrong) {
-    CHECK(!open_inputs(tk, (tk_source){.path = scratch_path("absent")}));
+    CHECK(!open_inputs(tk, TK_FILE(scratch_path("absent"))));
     CHECK_ERROR(tk, TK_ERR_FILE, "absent\": No such file");
-    open_inputs(tk, (tk_source){.path = scratch_path("")});
+    open_inputs(tk, TK_FILE(scratch_path("")));
     CHECK_ERROR(tk, TK_ERR_FILE, "Is a directory");
     open_inputs(tk, (tk_source){.path = write_file("empty", "", 0)});
     CHECK_ERROR(tk, TK_ERR_FORMAT, "empty\" is cut off: its 0 bytes");

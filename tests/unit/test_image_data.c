@@ -2,7 +2,7 @@
 #define _XOPEN_SOURCE 700
 #include "files.h"
 
-#define BYTES(text) ((tk_source){.data = (text), .size = sizeof(text) - 1})
+#define BYTES(text) (TK_MEMORY((text), sizeof(text) - 1))
 #define TRANSFORMED(tk, x, ...) tk_transform_image(tk, x, &(tk_image_transform){__VA_ARGS__})
 
 static tk_tensor read_as(tk_context *tk, tk_source source, int channels) {
@@ -103,7 +103,7 @@ TEST(images_survive_flipped_and_cut_bytes) {
         file.data = bytes;
         tk_scope scope = tk_scope_begin(tk);
         tk_tensor image = read_counted(tk, file, (tk_pixels){2, 3, 1, false, NULL});
-        CHECK(tk_exists(tk, image) || tk_error_kind(tk) == TK_ERR_FORMAT);
+        CHECK(tk_exists(tk, image) || tk_error_code_of(tk) == TK_ERR_FORMAT);
         tk_clear_error(tk);
         tk_scope_end(tk, scope);
         free(bytes);
@@ -200,7 +200,8 @@ static const char *make_pets(void) {
 }
 
 TEST(images_in_a_folder_for_each_class) {
-    tk_dataset *pets = tk_image_folder(tk, &(tk_image_folder_desc){.folder = make_pets()});
+    tk_dataset *pets =
+        tk_image_folder_dataset(tk, &(tk_image_folder_dataset_desc){.folder = make_pets()});
     CHECK(tk_dataset_size(pets) == 4 && tk_class_count(pets) == 2);
     CHECK(strcmp(tk_class_name(pets, 0), "cat") == 0 && strcmp(tk_class_name(pets, 1), "dog") == 0);
     tk_batch sample;
@@ -211,39 +212,39 @@ TEST(images_in_a_folder_for_each_class) {
                         i == 1 ? TK_SHAPE(3, 8, 6) : TK_SHAPE(3, 6, 8)));
     }
     write_image("dogs/dog/a.ppm", 8);
-    tk_image_folder_desc dogs = {.folder = scratch_path("dogs"),
-                                 .classes_of = tk_transformed_images(pets, NULL)};
-    tk_dataset_get(tk_image_folder(tk, &dogs), 0, &sample);
+    tk_image_folder_dataset_desc dogs = {.folder = scratch_path("dogs"),
+                                         .classes_of = tk_transformed_dataset(pets, NULL)};
+    tk_dataset_get(tk_image_folder_dataset(tk, &dogs), 0, &sample);
     CHECK_VALUES(tk, tk_get(tk, &sample, "target"), 0, 1);
     write_image("dogs/fox/a.ppm", 8);
-    CHECK(!tk_image_folder(tk, &dogs));
+    CHECK(!tk_image_folder_dataset(tk, &dogs));
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "fox\" is a class that the other dataset does not have");
 }
 
 TEST(images_in_a_bad_folder_name_the_culprit) {
-    tk_image_folder(tk, NULL);
+    tk_image_folder_dataset(tk, NULL);
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "the folder is missing");
     char folder[1024];
     snprintf(folder, sizeof folder, "%s", scratch_path("odd"));
-    tk_image_folder_desc desc = {.folder = folder};
-    tk_image_folder(tk, &desc);
+    tk_image_folder_dataset_desc desc = {.folder = folder};
+    tk_image_folder_dataset(tk, &desc);
     CHECK_ERROR(tk, TK_ERR_FILE, "there is no folder");
     write_image("odd/a.ppm", 8);
-    tk_image_folder(tk, &desc);
+    tk_image_folder_dataset(tk, &desc);
     CHECK_ERROR(tk, TK_ERR_FILE, "must hold a folder for each class");
     write_image("odd/cat/notes.txt", 8);
-    tk_image_folder(tk, &desc);
+    tk_image_folder_dataset(tk, &desc);
     CHECK_ERROR(tk, TK_ERR_FILE, "cat\" has no file");
     write_file("odd/cat/cut.ppm", "P6 9 9 255 ", 11);
-    tk_loader_desc loading = {.dataset = tk_image_folder(tk, &desc), .workers = 1};
+    tk_loader_desc loading = {.dataset = tk_image_folder_dataset(tk, &desc), .workers = 1};
     tk_batch batch;
     CHECK(!tk_next_batch(tk_loader_create(tk, &loading), &batch));
     CHECK_ERROR(tk, TK_ERR_FORMAT, "odd/cat/cut.ppm\" cannot be decoded");
     write_file("odd/cat/photo.jpg", "\xff\xd8", 2);
-    CHECK(!tk_image_folder(tk, &desc));
+    CHECK(!tk_image_folder_dataset(tk, &desc));
     CHECK_ERROR(tk, TK_ERR_FORMAT, "photo.jpg\" cannot be decoded: it is not PNM");
     CHECK(symlink(".", scratch_path("odd/cat/loop")) == 0);
-    tk_image_folder(tk, &desc);
+    tk_image_folder_dataset(tk, &desc);
     CHECK_ERROR(tk, TK_ERR_FILE, "in a circle");
     CHECK(remove(scratch_path("odd/cat/loop")) == 0);
 }
@@ -264,17 +265,17 @@ static void read_two_epochs(tk_context *tk, tk_dataset *dataset, int workers, tk
 TEST(images_vary_by_sample_and_epoch_but_not_by_workers_or_cache) {
     tk_tensor expected[8];
     tk_tensor images[8];
-    tk_image_folder_desc desc = {.folder = make_pets(), .transform = everything};
-    read_two_epochs(tk, tk_image_folder(tk, &desc), 0, expected);
+    tk_image_folder_dataset_desc desc = {.folder = make_pets(), .transform = everything};
+    read_two_epochs(tk, tk_image_folder_dataset(tk, &desc), 0, expected);
     for (int i = 0; i < 64; i++)
         CHECK(same_bits(tk, expected[i / 8], expected[i % 8]) == (i / 8 == i % 8));
     for (int way = 0; way < 12; way++) {
         bool is_wrapped = way >= 6;
         desc.cache = way % 2;
         desc.transform = is_wrapped ? (tk_image_transform){0} : everything;
-        tk_dataset *pets = tk_image_folder(tk, &desc);
+        tk_dataset *pets = tk_image_folder_dataset(tk, &desc);
         if (is_wrapped)
-            pets = tk_transformed_images(tk_subset(pets, NULL, 4), &everything);
+            pets = tk_transformed_dataset(tk_subset(pets, NULL, 4), &everything);
         read_two_epochs(tk, pets, (int[]){0, 1, 3}[way % 3], images);
         for (int i = 0; i < 8; i++)
             CHECK(same_bits(tk, images[i], expected[i]));
@@ -283,8 +284,8 @@ TEST(images_vary_by_sample_and_epoch_but_not_by_workers_or_cache) {
 
 TEST(images_in_the_cache_need_no_file) {
     write_image("once/cat/a.ppm", 8);
-    tk_dataset *once =
-        tk_image_folder(tk, &(tk_image_folder_desc){.folder = scratch_path("once"), .cache = true});
+    tk_dataset *once = tk_image_folder_dataset(
+        tk, &(tk_image_folder_dataset_desc){.folder = scratch_path("once"), .cache = true});
     tk_batch first;
     tk_batch second;
     tk_dataset_get(once, 0, &first);
@@ -294,15 +295,16 @@ TEST(images_in_the_cache_need_no_file) {
 }
 
 TEST(images_of_any_dataset_can_be_transformed) {
-    tk_image_folder_desc resized = {.folder = make_pets(), .transform.size = 5};
-    tk_dataset *datasets[] = {tk_random_image_dataset(tk, NULL), tk_image_folder(tk, &resized)};
+    tk_image_folder_dataset_desc resized = {.folder = make_pets(), .transform.size = 5};
+    tk_dataset *datasets[] = {tk_random_image_dataset(tk, NULL),
+                              tk_image_folder_dataset(tk, &resized)};
     tk_image_transform transform = {.size = 3, .crop = TK_CROP_CENTER, .mean = {1}};
     for (int i = 0; i < COUNT_OF(datasets); i++) {
         tk_dataset *half = tk_random_split(datasets[i], 0.5, 1).train;
         tk_batch plain;
         tk_batch cropped;
         tk_dataset_get(half, 1, &plain);
-        tk_dataset *wrapper = tk_transformed_images(half, &transform);
+        tk_dataset *wrapper = tk_transformed_dataset(half, &transform);
         tk_release(half);
         tk_dataset_get(wrapper, 1, &cropped);
         CHECK(same_bits(tk, cropped.tensors[0],
@@ -310,7 +312,7 @@ TEST(images_of_any_dataset_can_be_transformed) {
         CHECK(same_bits(tk, cropped.tensors[1], plain.tensors[1]));
     }
     tk_batch sample;
-    tk_dataset_get(tk_transformed_images(tk_argmax_dataset(tk, NULL), NULL), 0, &sample);
+    tk_dataset_get(tk_transformed_dataset(tk_argmax_dataset(tk, NULL), NULL), 0, &sample);
     CHECK_ERROR(tk, TK_ERR_SHAPE, "\"input\" is [10], but must be [C, H, W]");
 }
 
@@ -328,15 +330,15 @@ TEST(images_from_json) {
 }
 
 TEST(images_leak_nothing_when_memory_runs_out) {
-    tk_image_folder_desc desc = {.folder = make_pets(), .channels = 4, .cache = true};
+    tk_image_folder_dataset_desc desc = {.folder = make_pets(), .channels = 4, .cache = true};
     for (int64_t fail_from = 1, is_done = false; !is_done; fail_from++) {
         counted_heap heap = {.fail_from = fail_from};
         tk_context *other =
             tk_create(&(tk_context_desc){.threads = 1, .allocator = counting_allocator(&heap)});
         tk_batch sample;
-        tk_dataset_get(tk_transformed_images(tk_image_folder(other, &desc), &everything), 0,
-                       &sample);
-        is_done = tk_error_kind(other) != TK_ERR_MEMORY;
+        tk_dataset_get(tk_transformed_dataset(tk_image_folder_dataset(other, &desc), &everything),
+                       0, &sample);
+        is_done = tk_error_code_of(other) != TK_ERR_MEMORY;
         CHECK(!is_done || !tk_failed(other));
         tk_destroy(other);
         CHECK(heap.live_bytes == 0);

@@ -150,7 +150,7 @@ TEST(image_visualizer_survives_the_refusal_of_any_allocation) {
         gallery seen = show(own, (tk_image_visualizer_desc){.mode = TK_VISUALIZE_SEGMENTATION},
                             planes, planes, planes);
         was_refused = tk_failed(own);
-        CHECK(was_refused ? tk_error_kind(own) == TK_ERR_MEMORY : seen.log[0] == 'T');
+        CHECK(was_refused ? tk_error_code_of(own) == TK_ERR_MEMORY : seen.log[0] == 'T');
         tk_destroy(own);
         CHECK(heap.live_bytes == 0);
     }

@@ -3,7 +3,7 @@
 #include "quoted_json.h"
 
 static tk_texts lines_of(tk_context *tk, const char *text, bool keep_ends) {
-    return tk_read_lines(tk, (tk_source){.data = text, .size = strlen(text)}, keep_ends);
+    return tk_read_lines(tk, TK_MEMORY(text, strlen(text)), keep_ends);
 }
 
 static bool are_lines(tk_texts lines, const char *expected) {
@@ -20,7 +20,7 @@ TEST(lines_end_in_three_ways_and_keep_their_blanks) {
     CHECK(are_lines(lines_of(tk, "caf\xe9\n", false), "caf\xc3\xa9|"));
     CHECK(are_lines(lines_of(tk, "", false), ""));
     CHECK_ERROR(tk, TK_ERR_FORMAT, "is empty");
-    tk_read_lines(tk, (tk_source){.path = scratch_path("absent.txt")}, false);
+    tk_read_lines(tk, TK_FILE(scratch_path("absent.txt")), false);
     CHECK_ERROR(tk, TK_ERR_FILE, "absent.txt");
 }
 
@@ -48,7 +48,7 @@ static tk_tokenizer *masking_tokenizer(tk_context *tk) {
         " {'id': 2, 'content': '<own>', 'special': true}],"
         " 'model': {'type': 'BPE', 'merges': [], 'vocab': {'[PAD]': 0, '[MASK]': 1, '<own>': 2,"
         " 'a': 3, 'b': 4, 'c': 5, 'd': 6, 'e': 7, 'f': 8, 'g': 9}}}");
-    return tk_read_tokenizer(tk, (tk_source){.data = json.text, .size = strlen(json.text)});
+    return tk_read_tokenizer(tk, TK_MEMORY(json.text, strlen(json.text)));
 }
 
 enum {
@@ -105,7 +105,7 @@ TEST(lines_and_masking_survive_every_failed_allocation) {
         CHECK(are_lines(lines, tk_failed(own) ? "" : "a\n|b|"));
         tk_batch batch = masked(own, (tk_masking_desc){.tokenizer = tokenizer});
         was_refused = tk_failed(own);
-        CHECK(was_refused ? tk_error_kind(own) == TK_ERR_MEMORY : batch.count == 2);
+        CHECK(was_refused ? tk_error_code_of(own) == TK_ERR_MEMORY : batch.count == 2);
         tk_destroy(own);
         CHECK(heap.live_bytes == 0);
     }

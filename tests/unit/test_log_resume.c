@@ -20,7 +20,8 @@ static tk_trainer *start_try(tk_context *tk, const char *run, const char *checkp
     tk_trainer *trainer = logged_trainer(tk, run, "3ep", &(tk_log_file_desc){.flush_interval = 1});
     add_hook(tk, trainer, steady_the_log, NULL);
     if (checkpoint)
-        tk_load_checkpoint(trainer, &(tk_load_desc){.source = {.path = scratch_path(checkpoint)}});
+        tk_load_checkpoint(trainer,
+                           &(tk_checkpoint_desc){.source = {.path = scratch_path(checkpoint)}});
     return trainer;
 }
 
@@ -102,7 +103,7 @@ TEST(logs_lose_the_columns_that_came_after_the_checkpoint) {
     tk_fit(trainer);
     CHECK(strstr(read_log("narrow", CSV).bytes, "late"));
     tk_load_checkpoint(trainer,
-                       &(tk_load_desc){.source = {.path = scratch_path("logs_narrow.ckpt")}});
+                       &(tk_checkpoint_desc){.source = {.path = scratch_path("logs_narrow.ckpt")}});
     tk_log_metric(trainer, "train/loss", tk_latest(trainer, "train/loss"));
     tk_close(trainer);
     contents after = read_log("narrow", CSV);
@@ -142,8 +143,8 @@ TEST(logs_are_not_cut_by_a_load_that_fails) {
                                                                         .user = tk}));
     save_at(trainer, 2, "logs_refused.ckpt");
     tk_fit(trainer);
-    tk_load_checkpoint(trainer,
-                       &(tk_load_desc){.source = {.path = scratch_path("logs_refused.ckpt")}});
+    tk_load_checkpoint(
+        trainer, &(tk_checkpoint_desc){.source = {.path = scratch_path("logs_refused.ckpt")}});
     CHECK_ERROR(tk, TK_ERR_USER, "refused");
     tk_save_checkpoint_to_memory(trainer, NULL, 0);
     tk_close(trainer);
@@ -179,8 +180,8 @@ TEST(logs_of_another_kind_or_run_are_not_cut) {
         const char *path = write_file("logs_foreign", foreign[kind], strlen(foreign[kind]));
         tk_trainer *trainer = quiet_trainer(tk, "unused", "1ep");
         tk_add_callback(trainer, log_makers[kind](tk, &(tk_log_file_desc){.filename = path}));
-        tk_load_checkpoint(trainer,
-                           &(tk_load_desc){.source = {.path = scratch_path("logs_mine.ckpt")}});
+        tk_load_checkpoint(
+            trainer, &(tk_checkpoint_desc){.source = {.path = scratch_path("logs_mine.ckpt")}});
         tk_fit(trainer);
         CHECK_ERROR(tk, TK_ERR_FILE, "is not this run's log");
         tk_release(trainer);

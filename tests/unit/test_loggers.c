@@ -285,9 +285,9 @@ TEST(console_logger_claims_no_length_for_a_stream) {
     int counts[2];
     tk_trainer_desc desc = tiny_run(tk, "1ep");
     desc.train.dataset =
-        tk_stream_dataset(tk, &(tk_stream_desc){next_of_three, restart_three, &counts[0]});
+        tk_stream_dataset(tk, &(tk_stream_dataset_desc){next_of_three, restart_three, &counts[0]});
     desc.eval.dataset =
-        tk_stream_dataset(tk, &(tk_stream_desc){next_of_three, restart_three, &counts[1]});
+        tk_stream_dataset(tk, &(tk_stream_dataset_desc){next_of_three, restart_three, &counts[1]});
     tk_trainer *trainer = tk_trainer_create(tk, &desc);
     tk_add_callback(trainer, tk_console_logger(tk, NULL));
     tk_fit(trainer);

@@ -200,7 +200,7 @@ TEST(the_sanity_check_fails_before_any_training) {
 static void own_loss(tk_context *tk, tk_module *self, const tk_batch *batch, tk_batch *outputs) {
     tk_tensor guess = tk_forward(tk_child(self, "inner"), tk_get(tk, batch, "x"));
     tk_tensor wanted = tk_reshape(tk, tk_get(tk, batch, "input"), TK_SHAPE(-1, 1));
-    tk_put(tk, outputs, "cost", tk_mse(tk, guess, wanted, TK_REDUCE_MEAN));
+    tk_put(tk, outputs, "cost", tk_mse_loss(tk, guess, wanted, TK_REDUCE_MEAN));
 }
 
 TEST(mappings_rename_batches_and_outputs) {

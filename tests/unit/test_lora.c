@@ -160,7 +160,7 @@ TEST(lora_trains_only_adapters_and_chosen_layers_and_resumes) {
     CHECK(distance(tk, b, tk_scale(tk, b, 0)) > 0.1);
     tk_save_checkpoint(trainer, scratch_path("checkpoint"));
     tk_load_checkpoint(lora_run(tk, resumed, "3ep"),
-                       &(tk_load_desc){.source.path = scratch_path("checkpoint")});
+                       &(tk_checkpoint_desc){.source.path = scratch_path("checkpoint")});
     CHECK(same_bits(tk, b, tk_weight(resumed, "0.lora_B")));
 
     tk_set_frozen(model, NULL, true); // what was trained is saved all the same
@@ -223,7 +223,7 @@ TEST(lora_survives_every_failed_allocation) {
         bool is_loaded = !tk_failed(own);
         tk_merge_lora(twin);
         succeeded = !tk_failed(own);
-        CHECK_THAT(succeeded || tk_error_kind(own) == TK_ERR_MEMORY, "%s", tk_error(own));
+        CHECK_THAT(succeeded || tk_error_code_of(own) == TK_ERR_MEMORY, "%s", tk_error(own));
         heap.fail_from = 0;
         tk_clear_error(own);
         CHECK((tk_parameter_count(twin) > count) == (is_loaded && !succeeded));

@@ -98,7 +98,8 @@ TEST(media_models_survive_every_failed_allocation) {
             tk_set_training(model, true);
             tk_forward_batch(model, &batch, &outputs);
             has_failed = tk_failed(poor);
-            CHECK_THAT(!has_failed || tk_error_kind(poor) == TK_ERR_MEMORY, "%s", tk_error(poor));
+            CHECK_THAT(!has_failed || tk_error_code_of(poor) == TK_ERR_MEMORY, "%s",
+                       tk_error(poor));
             tk_destroy(poor);
             CHECK(heap.live_bytes == 0);
         }
@@ -124,7 +125,7 @@ static tk_tensor run_wav2vec2(tk_context *tk, const char *folder, bool is_interr
                                      SMALL_WAV2VEC2 ",layerdrop=0.4,mask_time_prob=0.3");
         tk_trainer *trainer = new_trainer(run, model, TK_SHAPE(48), true, part ? "6ep" : "3ep");
         if (part && is_interrupted)
-            tk_load_checkpoint(trainer, &(tk_load_desc){.source.path = folder});
+            tk_load_checkpoint(trainer, &(tk_checkpoint_desc){.source.path = folder});
         tk_fit(trainer);
         if (!part)
             tk_save_checkpoint(trainer, folder);
@@ -156,7 +157,7 @@ TEST(wav2vec2_masks_spans_of_real_frames_in_training) {
         real = 60
     };
     tk_put(tk, &batch, "input", tk_normal(tk, TK_SHAPE(rows, 4 * frames + 4), 0, 1));
-    tk_tensor ones = tk_compare(tk, tk_full(tk, TK_SHAPE(rows, 4 * real + 4), 1), TK_EQUAL,
+    tk_tensor ones = tk_compare(tk, tk_full(tk, TK_SHAPE(rows, 4 * real + 4), 1), TK_COMPARE_EQUAL,
                                 tk_full(tk, TK_SHAPE(1), 1));
     tk_put(tk, &batch, "attention_mask", tk_pad(tk, ones, 1, 0, 4 * (frames - real), 0));
     tk_forward_batch(model, &batch, &outputs);
@@ -214,7 +215,7 @@ TEST(media_models_name_what_is_wrong) {
     };
     for (int i = 0; i < COUNT_OF(configs); i++) {
         CHECK(!new_model(tk, configs[i][0], TK_HEAD_NONE, configs[i][1]));
-        CHECK_ERROR(tk, tk_error_kind(tk), configs[i][2]);
+        CHECK_ERROR(tk, tk_error_code_of(tk), configs[i][2]);
     }
     tk_batch batch = {0};
     tk_batch outputs;
@@ -278,13 +279,12 @@ TEST(recordings_are_normalized_without_their_padding) {
     const char *path = scratch_path("sounds/a/ramp.wav");
     write_ramp(path, 3);
     double end = sqrt(1.5);
-    tk_audio audio =
-        tk_read_audio(tk, (tk_source){.path = path}, &(tk_read_audio_desc){.normalize = true});
+    tk_audio audio = tk_read_audio(tk, TK_FILE(path), &(tk_audio_desc){.normalize = true});
     CHECK_VALUES(tk, audio.samples, 1e-6, -end, 0, end);
-    tk_audio_folder_desc desc = {
+    tk_audio_folder_dataset_desc desc = {
         .folder = scratch_path("sounds"), .sample_rate = 1000, .seconds = 0.005, .normalize = true};
     tk_batch sample;
-    tk_dataset_get(tk_audio_folder(tk, &desc), 0, &sample);
+    tk_dataset_get(tk_audio_folder_dataset(tk, &desc), 0, &sample);
     CHECK_VALUES(tk, tk_get(tk, &sample, "input"), 1e-6, -end, 0, end, 0, 0);
 }
 

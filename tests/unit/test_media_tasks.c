@@ -16,7 +16,7 @@ static const char *write_text(const char *name, const char *text) {
 
 static tk_table *table_of(tk_context *tk, const char *text) {
     tk_task_flags task = {.do_train = true, .train_file = write_text("rows.csv", text)};
-    return tk_task_table(tk, &task, TK_TRAIN_SET);
+    return tk_task_table(tk, &task, TK_TASK_TRAIN);
 }
 
 static tk_module *new_model(tk_context *tk, const char *family, tk_head head, const char *config) {
@@ -26,12 +26,12 @@ static tk_module *new_model(tk_context *tk, const char *family, tk_head head, co
 
 TEST(a_flat_folder_has_names_and_no_targets) {
     write_ramp(scratch_path("flat/b/inner.wav"), 5);
-    tk_audio_folder_desc desc = {
+    tk_audio_folder_dataset_desc desc = {
         .folder = scratch_path("flat"), .sample_rate = 1000, .may_be_flat = true};
-    CHECK(tk_class_count(tk_audio_folder(tk, &desc)) == 1);
+    CHECK(tk_class_count(tk_audio_folder_dataset(tk, &desc)) == 1);
     write_ramp(scratch_path("flat/a.wav"), 3);
     desc.folder = scratch_path("flat");
-    tk_dataset *set = tk_audio_folder(tk, &desc);
+    tk_dataset *set = tk_audio_folder_dataset(tk, &desc);
     tk_batch sample;
     tk_dataset_get(set, 1, &sample);
     CHECK(tk_dataset_size(set) == 2 && tk_class_count(set) == 0 && sample.count == 1);
@@ -46,17 +46,17 @@ TEST(checking_files_names_the_first_bad_one) {
     write_ramp(scratch_path("mixed/good.wav"), 3);
     static char large[20015] = "P5 200 100 255\n"; // longer than what is read of a header
     write_file("mixed/good.pgm", large, sizeof large);
-    tk_image_folder_desc images = {
+    tk_image_folder_dataset_desc images = {
         .folder = scratch_path("mixed"), .may_be_flat = true, .check_files = true};
-    CHECK(tk_dataset_size(tk_image_folder(tk, &images)) == 1);
+    CHECK(tk_dataset_size(tk_image_folder_dataset(tk, &images)) == 1);
     write_file("mixed/short.pgm", large, sizeof large - 1);
     write_text("mixed/song.mp3", "ID3 and then some more");
     images.folder = scratch_path("mixed");
-    CHECK(!tk_image_folder(tk, &images));
+    CHECK(!tk_image_folder_dataset(tk, &images));
     CHECK_ERROR(tk, TK_ERR_FORMAT, "short.pgm");
-    tk_audio_folder_desc sounds = {
+    tk_audio_folder_dataset_desc sounds = {
         .folder = images.folder, .seconds = 1, .may_be_flat = true, .check_files = true};
-    CHECK(!tk_audio_folder(tk, &sounds));
+    CHECK(!tk_audio_folder_dataset(tk, &sounds));
     CHECK_ERROR(tk, TK_ERR_FORMAT, "song.mp3");
 }
 
@@ -66,11 +66,11 @@ TEST(a_table_gives_recordings_that_are_cut_but_not_padded) {
     tk_table *table =
         table_of(tk, tk_format_text(tk, "audio,label\nclips/long.wav,10\n%s,\" 1 \"\n",
                                     scratch_path("clips/short.wav")));
-    tk_audio_table_desc desc = {.label_column = "label",
-                                .reading = {.sample_rate = 1000, .max_seconds = 0.003}};
-    tk_dataset *set = tk_audio_table(table, &desc);
+    tk_audio_table_dataset_desc desc = {.label_column = "label",
+                                        .reading = {.sample_rate = 1000, .max_seconds = 0.003}};
+    tk_dataset *set = tk_audio_table_dataset(table, &desc);
     desc.reading.random_offset = true;
-    tk_dataset *varied = tk_audio_table(table, &desc);
+    tk_dataset *varied = tk_audio_table_dataset(table, &desc);
     tk_release(table);
     tk_batch sample;
     tk_dataset_get(set, 0, &sample);
@@ -88,9 +88,10 @@ TEST(a_table_gives_recordings_that_are_cut_but_not_padded) {
     CHECK(starts == 0x3e); // each of the five places
 
     desc.reading.classes_of = set;
-    CHECK(!tk_audio_table(table_of(tk, "audio,label\nclips/long.wav,2\n"), &desc));
+    CHECK(!tk_audio_table_dataset(table_of(tk, "audio,label\nclips/long.wav,2\n"), &desc));
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "line 2");
-    CHECK(!tk_audio_table(table_of(tk, "audio,label\nclips/long.wav,1\ngone.wav,1\n"), NULL));
+    CHECK(
+        !tk_audio_table_dataset(table_of(tk, "audio,label\nclips/long.wav,1\ngone.wav,1\n"), NULL));
     CHECK_ERROR(tk, TK_ERR_FILE, "line 3");
 }
 
@@ -173,15 +174,15 @@ TEST(media_tasks_survive_each_failed_allocation) {
         counted_heap heap = {.fail_from = refused};
         tk_context *own =
             tk_create(&(tk_context_desc){.threads = 1, .allocator = counting_allocator(&heap)});
-        tk_audio_table(table_of(own, "audio,label\nclips/a.wav,x\n"),
-                       &(tk_audio_table_desc){.label_column = "label"});
+        tk_audio_table_dataset(table_of(own, "audio,label\nclips/a.wav,x\n"),
+                               &(tk_audio_table_dataset_desc){.label_column = "label"});
         tk_task_flags task = {.model_type = "wav2vec2", .config_overrides = TINY_WAV2VEC2};
         const char *texts[] = {tk_clean_transcript(own, "A b", NULL, NULL), NULL};
         tk_set_audio_input(tk_ctc_from_flags(own, &task, texts).model,
                            (tk_audio_input){.sample_rate = 8000});
         was_refused = tk_failed(own);
         bool is_sound =
-            CHECK_THAT(!was_refused || tk_error_kind(own) == TK_ERR_MEMORY, "%s", tk_error(own));
+            CHECK_THAT(!was_refused || tk_error_code_of(own) == TK_ERR_MEMORY, "%s", tk_error(own));
         tk_destroy(own);
         CHECK(heap.live_bytes == 0);
         was_refused = was_refused && is_sound;

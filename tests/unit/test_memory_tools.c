@@ -232,7 +232,7 @@ TEST(all_monitors_survive_the_refusal_of_any_allocation) {
         tk_callback *all[] = {
             tk_lr_monitor(own),
             tk_nan_monitor(own),
-            tk_free_outputs(own),
+            tk_free_outputs_callback(own),
             tk_memory_monitor(own, NULL),
             tk_optimizer_monitor(own, &(tk_optimizer_monitor_desc){1, false}),
             tk_activation_monitor(own, &(tk_activation_monitor_desc){"1", {"Dropout"}}),

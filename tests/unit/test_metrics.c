@@ -11,14 +11,14 @@ static void update(tk_context *tk, tk_metric *metric, tk_tensor output, tk_tenso
 
 TEST(accuracy_pools_samples_and_skips_the_ignored_label) {
     tk_metric *accuracy = tk_accuracy(tk);
-    CHECK(isnan(tk_metric_value(accuracy)));
+    CHECK(isnan(tk_metric_value(accuracy, NULL)));
     update(tk, accuracy, FLOATS(tk, TK_SHAPE(4, 2), 1, 0, 0, 1, 0, 1, 0, 1),
            INTS(tk, TK_SHAPE(4), 0, 1, 0, -100));
-    CHECK_NEAR(tk_metric_value(accuracy), 2 / 3.0, 1e-12);
+    CHECK_NEAR(tk_metric_value(accuracy, NULL), 2 / 3.0, 1e-12);
     update(tk, accuracy, FLOATS(tk, TK_SHAPE(1, 2), 1, 0), INTS(tk, TK_SHAPE(1), 1));
-    CHECK(tk_metric_value(accuracy) == 0.5);
+    CHECK(tk_metric_value(accuracy, NULL) == 0.5);
     tk_metric_reset(accuracy);
-    CHECK(isnan(tk_metric_value(accuracy)));
+    CHECK(isnan(tk_metric_value(accuracy, NULL)));
 }
 
 TEST(accuracy_counts_pixels_in_either_layout) {
@@ -26,9 +26,9 @@ TEST(accuracy_counts_pixels_in_either_layout) {
     tk_tensor channels_last = tk_max_pool2d(tk, logits, &(tk_pool2d_desc){.kernel = {1, 1}});
     tk_metric *accuracy = tk_accuracy(tk);
     update(tk, accuracy, logits, INTS(tk, TK_SHAPE(1, 2, 2), 0, 1, 0, 1));
-    CHECK(tk_metric_value(accuracy) == 0.75);
+    CHECK(tk_metric_value(accuracy, NULL) == 0.75);
     update(tk, accuracy, channels_last, INTS(tk, TK_SHAPE(1, 2, 2), 0, 1, 0, 1));
-    CHECK(tk_metric_value(accuracy) == 0.75);
+    CHECK(tk_metric_value(accuracy, NULL) == 0.75);
 }
 
 TEST(accuracy_refuses_labels_that_do_not_fit) {
@@ -40,16 +40,16 @@ TEST(accuracy_refuses_labels_that_do_not_fit) {
     CHECK_ERROR(tk, TK_ERR_SHAPE, "the labels are [2]");
     update(tk, accuracy, logits, FLOATS(tk, TK_SHAPE(1), 0));
     CHECK_ERROR(tk, TK_ERR_SHAPE, "(in the metric \"accuracy\")");
-    CHECK(isnan(tk_metric_value(accuracy)));
+    CHECK(isnan(tk_metric_value(accuracy, NULL)));
 }
 
 TEST(mean_absolute_error_pools_elements) {
     tk_metric *error = tk_mean_absolute_error(tk);
     update(tk, error, FLOATS(tk, TK_SHAPE(2, 2), 1, 2, 3, 4),
            FLOATS(tk, TK_SHAPE(2, 2), 2, 0, 3, 5));
-    CHECK(tk_metric_value(error) == 1);
+    CHECK(tk_metric_value(error, NULL) == 1);
     update(tk, error, FLOATS(tk, TK_SHAPE(2, 1), 1, 2), FLOATS(tk, TK_SHAPE(2), 6, -1));
-    CHECK(tk_metric_value(error) == 2);
+    CHECK(tk_metric_value(error, NULL) == 2);
     update(tk, error, FLOATS(tk, TK_SHAPE(2), 1, 2), FLOATS(tk, TK_SHAPE(1), 6));
     CHECK_ERROR(tk, TK_ERR_SHAPE, "(in the metric \"mae\")");
 }
@@ -73,7 +73,7 @@ TEST(own_metrics_keep_counts_and_no_tensors) {
     update(tk, metric, x, x);
     size_t in_use = tk_memory(tk).in_use;
     update(tk, metric, x, x);
-    CHECK(tk_metric_value(metric) == 60 && tk_memory(tk).in_use == in_use);
+    CHECK(tk_metric_value(metric, NULL) == 60 && tk_memory(tk).in_use == in_use);
 
     CHECK(!tk_metric_create(tk, &(tk_metric_desc){.name = "total"}));
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "the update function is missing");

@@ -97,7 +97,7 @@ TEST(mlflow_survives_damaged_notes) {
         flip_bytes((unsigned char *)note.bytes, note.size, seed);
         write_file("outbox/000000000.item", note.bytes, note.size - seed * 7 % note.size);
         send_outbox(tk);
-        CHECK(!tk_failed(tk) || tk_error_kind(tk) == TK_ERR_FILE);
+        CHECK(!tk_failed(tk) || tk_error_code_of(tk) == TK_ERR_FILE);
         tk_clear_error(tk);
     }
 }
@@ -233,7 +233,7 @@ TEST(mlflow_when_any_allocation_fails) {
         fit_and_close(trainer);
         send_outbox(own);
         was_refused = heap.requests >= heap.fail_from;
-        CHECK_THAT(!tk_failed(own) || tk_error_kind(own) == TK_ERR_MEMORY, "%s", tk_error(own));
+        CHECK_THAT(!tk_failed(own) || tk_error_code_of(own) == TK_ERR_MEMORY, "%s", tk_error(own));
         tk_destroy(own);
         CHECK(heap.live_bytes == 0);
     }

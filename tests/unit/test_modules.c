@@ -152,7 +152,7 @@ TEST(layers_without_weights_are_their_ops) {
 }
 
 static void check_close(tk_context *tk, tk_tensor a, tk_tensor b) {
-    CHECK(tk_item(tk, tk_mse(tk, a, b, TK_REDUCE_SUM)) <=
+    CHECK(tk_item(tk, tk_mse_loss(tk, a, b, TK_REDUCE_SUM)) <=
           1e-11 * tk_item(tk, tk_sum(tk, tk_mul(tk, b, b), NULL)));
 }
 

@@ -99,7 +99,7 @@ static gpt_outcome train_wide_gpt(bool frees) {
         .progress = TK_PROGRESS_NONE};
     tk_trainer *trainer = tk_trainer_create(tk, &desc);
     if (frees)
-        tk_add_callback(trainer, tk_free_outputs(tk));
+        tk_add_callback(trainer, tk_free_outputs_callback(tk));
     tk_fit(trainer);
     gpt_outcome outcome = {tk_memory(tk).peak_in_use, tk_latest(trainer, "train/loss")};
     CHECK_THAT(!tk_failed(tk), "%s", tk_error(tk));
@@ -137,7 +137,7 @@ TEST(free_outputs_spares_train_metrics_and_what_is_not_its_own) {
                             .train_metrics = true};
     tk_trainer *plain = tk_trainer_create(tk, &desc);
     desc.model = model;
-    tk_trainer *trainer = trainer_with(tk, &desc, tk_free_outputs(tk));
+    tk_trainer *trainer = trainer_with(tk, &desc, tk_free_outputs_callback(tk));
     add_hook(tk, trainer, expect_only_the_batch, NULL);
     tk_fit(plain);
     tk_fit(trainer);

@@ -61,7 +61,7 @@ TEST(attention_dropout_keeps_the_mean_and_has_its_gradient) {
     tk_tensor y =
         tk_attention(tk, ones, ones, ones, &(tk_attention_desc){.heads = 2, .dropout = 0.5f});
     CHECK_NEAR(tk_item(tk, tk_mean(tk, y, NULL)), 1, 0.015);
-    CHECK_NEAR(tk_item(tk, tk_mse(tk, y, ones, TK_REDUCE_MEAN)), 0.01, 0.002);
+    CHECK_NEAR(tk_item(tk, tk_mse_loss(tk, y, ones, TK_REDUCE_MEAN)), 0.01, 0.002);
     tk_gradient_check_desc desc = {.function = attend_with_dropout};
     for (int i = 0; i < 3; i++)
         desc.inputs[i] = tk_normal(tk, S(1, i == 0 ? 35 : 5, 4), 0, 1);
@@ -151,11 +151,11 @@ TEST(resnets_fused_and_plain_ops_agree) {
         tk_tensor fused[3];
         tk_tensor plain[3];
         run_resnet(tk, model, images, fused);
-        tk_detect_nan(tk, true); // which runs every op on its own
+        tk_set_nan_detection(tk, true); // which runs every op on its own
         run_resnet(tk, model, images, plain);
-        tk_detect_nan(tk, false);
+        tk_set_nan_detection(tk, false);
         for (int i = 0; i < 3; i++)
-            CHECK(tk_item(tk, tk_mse(tk, fused[i], plain[i], TK_REDUCE_SUM)) <
+            CHECK(tk_item(tk, tk_mse_loss(tk, fused[i], plain[i], TK_REDUCE_SUM)) <
                   1e-9 * tk_item(tk, tk_sum(tk, tk_mul(tk, plain[i], plain[i]), NULL)));
     }
     tk_resnet(tk, &(tk_resnet_desc){.depth = 20, .outputs = 2});

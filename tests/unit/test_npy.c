@@ -7,7 +7,7 @@ static const int64_t labels[3] = {2, 0, 1};
 static const int32_t zeros[1000];
 
 static tk_source in_memory(const contents *file) {
-    return (tk_source){.data = file->bytes, .size = file->size};
+    return TK_MEMORY(file->bytes, file->size);
 }
 
 static contents npy_with(const char *dict, const void *values, size_t size) {
@@ -22,8 +22,8 @@ static contents archive(tk_context *tk, bool compress) {
     tk_array arrays[] = {{"x", pixels, TK_DTYPE_U8, TK_SHAPE(3, 4), 0},
                          {NULL, labels, TK_DTYPE_I64, TK_SHAPE(3), 0}};
     contents file = {0};
-    file.size = tk_save_npz_to_memory(tk, &(tk_npz_desc){arrays, 2, compress}, file.bytes,
-                                      sizeof file.bytes);
+    file.size = tk_save_npz_to_memory(tk, arrays, 2, file.bytes, sizeof file.bytes,
+                                      &(tk_npz_desc){.compress = compress});
     return file;
 }
 
@@ -32,7 +32,7 @@ TEST(npy_keeps_a_tensor_on_disk_and_in_memory) {
     tk_array array = tk_array_of_tensor(tk, NULL, x);
     const char *path = scratch_path("arrays/x.npy");
     tk_save_npy(tk, array, path);
-    CHECK(same_bits(tk, x, tk_load_npy(tk, (tk_source){.path = path}, NULL)));
+    CHECK(same_bits(tk, x, tk_load_npy(tk, TK_FILE(path), NULL)));
     char bytes[152];
     CHECK(tk_save_npy_to_memory(tk, array, NULL, 0) == sizeof bytes);
     CHECK(tk_save_npy_to_memory(tk, array, bytes, sizeof bytes) == sizeof bytes);
@@ -95,8 +95,7 @@ TEST(npy_archives_list_and_find_their_arrays) {
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "called \"y\": its names are [\"x\", \"arr_1\"]");
     tk_npy_array(file, NULL);
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "one must be named");
-    tk_save_npz(tk, &(tk_npz_desc){.arrays = (tk_array[]){x, x}, .count = 2},
-                scratch_path("twice/x.npz"));
+    tk_save_npz(tk, (tk_array[]){x, x}, 2, scratch_path("twice/x.npz"), NULL);
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "two arrays would be called");
     CHECK(count_files(scratch_path("twice")) == 0);
 }
@@ -104,8 +103,8 @@ TEST(npy_archives_list_and_find_their_arrays) {
 TEST(npy_members_never_unpack_past_their_claim) {
     tk_array large = {"x", calloc(1 << 20, 1), TK_DTYPE_U8, TK_SHAPE(1 << 20), 0};
     contents file = {0};
-    file.size =
-        tk_save_npz_to_memory(tk, &(tk_npz_desc){&large, 1, true}, file.bytes, sizeof file.bytes);
+    file.size = tk_save_npz_to_memory(tk, &large, 1, file.bytes, sizeof file.bytes,
+                                      &(tk_npz_desc){.compress = true});
     free((void *)large.data);
     static const uint64_t claims[] = {200, 1ull << 27, 1ull << 35};
     static const char *const words[] = {"does not unpack to the 200 bytes", "cannot hold",
@@ -160,7 +159,7 @@ TEST(npy_damage_is_an_error_or_changes_nothing) {
         unsigned char *bytes = exact_copy(file->bytes, size);
         if (!is_cut)
             flip_bytes(bytes, size, seed);
-        tk_npy *read = tk_read_npy(tk, (tk_source){.data = bytes, .size = size});
+        tk_npy *read = tk_read_npy(tk, TK_MEMORY(bytes, size));
         tk_array x = tk_npy_array(read, is_archive ? "x" : NULL);
         if (tk_failed(tk))
             CHECK_ERROR(tk, TK_ERR_FORMAT, "\"(memory)");
@@ -183,7 +182,7 @@ TEST(npy_leaks_nothing_when_memory_runs_out) {
         tk_release(tk_read_npy(poor, in_memory(&file)));
         tk_npy_dataset(poor, &(tk_npy_dataset_desc){.inputs = in_memory(&file)});
         has_failed = tk_failed(poor);
-        CHECK(!has_failed || tk_error_kind(poor) == TK_ERR_MEMORY);
+        CHECK(!has_failed || tk_error_code_of(poor) == TK_ERR_MEMORY);
         tk_destroy(poor);
         CHECK(heap.live_bytes == 0);
     }

@@ -180,7 +180,7 @@ TEST(offline_logs_survive_every_failed_allocation) {
             carry_over(first, second);
             tk_log_metric(second, "after", 2);
             was_refused = heap.requests >= heap.fail_from;
-            CHECK(!tk_failed(own) || (was_refused && tk_error_kind(own) == TK_ERR_MEMORY));
+            CHECK(!tk_failed(own) || (was_refused && tk_error_code_of(own) == TK_ERR_MEMORY));
             tk_destroy(own);
             CHECK(heap.live_bytes == 0);
         }

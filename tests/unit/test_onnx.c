@@ -33,7 +33,7 @@ static const char *const refusals[] = {
     "tk_sample_categorical: this op cannot be exported",
     "tk_batch_norm: this op cannot be exported",
     "tk_attention: this op cannot be exported",
-    "tk_ctc: this op cannot be exported",
+    "tk_ctc_loss: this op cannot be exported",
     "tk_item: a forward function that reads values",
     "tk_floats: a forward function that reads values",
     "tk_ints: a forward function that reads values",
@@ -62,7 +62,7 @@ static tk_tensor misbehave(tk_context *tk, tk_module *self, tk_tensor x) {
     case 7:
         return tk_attention(tk, steps, steps, steps, &(tk_attention_desc){.dropout = 0.1f});
     case 8:
-        return tk_ctc(tk, steps, INTS(tk, TK_SHAPE(1, 1), 1), NULL);
+        return tk_ctc_loss(tk, steps, INTS(tk, TK_SHAPE(1, 1), 1), NULL);
     case 9:
         return tk_scale(tk, x, (float)tk_item(tk, tk_sum(tk, x, NULL)));
     case 10:
@@ -127,7 +127,7 @@ static float gradient_around(bool exports) {
         CHECK(tk_export_onnx_to_memory(model, &sample, NULL, 0, NULL) > 0);
         CHECK(tk_memory(tk).in_use < in_use + 32768); // the kernels' scratch memory may grow
     }
-    tk_backward(tk, tk_mse(tk, first, tk_forward(model, sample.tensors[0]), TK_REDUCE_SUM));
+    tk_backward(tk, tk_mse_loss(tk, first, tk_forward(model, sample.tensors[0]), TK_REDUCE_SUM));
     CHECK(tk_item(tk, tk_weight(model, "1.num_batches_tracked")) == 2);
     double sum = tk_item(tk, tk_sum(tk, tk_grad(tk, tk_weight(model, "0.weight")), NULL));
     tk_destroy(tk);

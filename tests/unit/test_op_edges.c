@@ -125,7 +125,7 @@ TEST(wrong_shapes_are_named) {
     CHECK_ERROR(tk, TK_ERR_SHAPE, "tk_matmul: the inner sizes of [32, 784] x [10, 768] differ");
     tk_add(tk, matrix, weight);
     CHECK_ERROR(tk, TK_ERR_SHAPE, "tk_add: the shapes [32, 784] and [10, 768] do not broadcast");
-    tk_mse(tk, tk_full(tk, S(4, 1), 0), tk_full(tk, S(4), 0), TK_REDUCE_MEAN);
+    tk_mse_loss(tk, tk_full(tk, S(4, 1), 0), tk_full(tk, S(4), 0), TK_REDUCE_MEAN);
     CHECK_ERROR(tk, TK_ERR_SHAPE, "the prediction is [4, 1], but the target is [4]");
     tk_reshape(tk, matrix, S(5, -1));
     CHECK_ERROR(tk, TK_ERR_SHAPE, "do not fit the shape [5, -1]");

@@ -136,14 +136,15 @@ TEST(logarithms_are_accurate_in_relative_terms) {
 TEST(comparisons_broadcast_and_are_exact) {
     tk_tensor x = FLOATS(tk, S(4), 1, 2, 3, NAN);
     tk_tensor two = tk_full(tk, SCALAR, 2);
-    CHECK_VALUES(tk, tk_compare(tk, x, TK_EQUAL, two), 0, 0, 1, 0, 0);
-    CHECK_VALUES(tk, tk_compare(tk, x, TK_NOT_EQUAL, two), 0, 1, 0, 1, 1);
-    CHECK_VALUES(tk, tk_compare(tk, x, TK_LESS, two), 0, 1, 0, 0, 0);
-    CHECK_VALUES(tk, tk_compare(tk, x, TK_LESS_EQUAL, two), 0, 1, 1, 0, 0);
-    CHECK_VALUES(tk, tk_compare(tk, x, TK_GREATER, two), 0, 0, 0, 1, 0);
-    CHECK_VALUES(tk, tk_compare(tk, x, TK_GREATER_EQUAL, two), 0, 0, 1, 1, 0);
+    CHECK_VALUES(tk, tk_compare(tk, x, TK_COMPARE_EQUAL, two), 0, 0, 1, 0, 0);
+    CHECK_VALUES(tk, tk_compare(tk, x, TK_COMPARE_NOT_EQUAL, two), 0, 1, 0, 1, 1);
+    CHECK_VALUES(tk, tk_compare(tk, x, TK_COMPARE_LESS, two), 0, 1, 0, 0, 0);
+    CHECK_VALUES(tk, tk_compare(tk, x, TK_COMPARE_LESS_EQUAL, two), 0, 1, 1, 0, 0);
+    CHECK_VALUES(tk, tk_compare(tk, x, TK_COMPARE_GREATER, two), 0, 0, 0, 1, 0);
+    CHECK_VALUES(tk, tk_compare(tk, x, TK_COMPARE_GREATER_EQUAL, two), 0, 0, 1, 1, 0);
     tk_tensor large = INTS(tk, S(2), INT32_MAX - 1, INT32_MAX);
-    CHECK_VALUES(tk, tk_compare(tk, tk_reshape(tk, large, S(2, 1)), TK_LESS, large), 0, 0, 1, 0, 0);
+    CHECK_VALUES(tk, tk_compare(tk, tk_reshape(tk, large, S(2, 1)), TK_COMPARE_LESS, large), 0, 0,
+                 1, 0, 0);
 }
 
 TEST(categorical_samples_follow_the_softmax) {
@@ -187,7 +188,7 @@ TEST(functions_name_wrong_arguments) {
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "tk_pow: the exponent is");
     tk_clamp(tk, x, &(tk_clamp_desc){TK_SET(2), TK_SET(1)});
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "min is 2, but must be at most max, 1");
-    tk_compare(tk, x, TK_LESS, INTS(tk, S(1), 0));
+    tk_compare(tk, x, TK_COMPARE_LESS, INTS(tk, S(1), 0));
     CHECK_ERROR(tk, TK_ERR_SHAPE, "must hold floats, not integers");
     tk_compare(tk, x, (tk_comparison)6, x);
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "the comparison is 6");

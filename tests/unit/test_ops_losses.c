@@ -51,9 +51,9 @@ enum {
 RUN(pairwise) {
     tk_reduction reduction = (tk_reduction)test->options[0];
     if (test->options[1] == L1)
-        return tk_l1(tk, in[0], in[1], reduction);
+        return tk_l1_loss(tk, in[0], in[1], reduction);
     if (test->options[1] == HUBER)
-        return tk_huber(tk, in[0], in[1], &(tk_huber_desc){reduction, 1.5f});
+        return tk_huber_loss(tk, in[0], in[1], &(tk_huber_loss_desc){reduction, 1.5f});
     return tk_binary_cross_entropy(
         tk, in[0], in[1],
         &(tk_binary_cross_entropy_desc){reduction, tk_from_floats(tk, weights, S(5))});
@@ -83,11 +83,11 @@ static const int32_t ctc_input_lengths[] = {5, 4, 2};
 
 // Options: the reduction.
 RUN(ctc) {
-    tk_ctc_desc desc = {.reduction = (tk_reduction)test->options[0],
-                        .input_lengths = tk_from_ints(tk, ctc_input_lengths, S(3)),
-                        .target_lengths = tk_from_ints(tk, ctc_target_lengths, S(3))};
-    return tk_ctc(tk, tk_log_softmax(tk, in[0], 2),
-                  tk_from_ints(tk, (const int32_t *)ctc_targets, S(3, 3)), &desc);
+    tk_ctc_loss_desc desc = {.reduction = (tk_reduction)test->options[0],
+                             .input_lengths = tk_from_ints(tk, ctc_input_lengths, S(3)),
+                             .target_lengths = tk_from_ints(tk, ctc_target_lengths, S(3))};
+    return tk_ctc_loss(tk, tk_log_softmax(tk, in[0], 2),
+                       tk_from_ints(tk, (const int32_t *)ctc_targets, S(3, 3)), &desc);
 }
 
 // The probability of a path, whose digits in base 3 are its classes, or 0 if it spells another
@@ -200,10 +200,10 @@ TEST(cross_entropy_overwrites_only_logits_that_were_dropped) {
 static void check_impossible_target(tk_context *tk) {
     for (int zeroes = 0; zeroes < 2; zeroes++) {
         tk_tensor x = tk_require_grad(tk, tk_full(tk, S(2, 2, 2), logf(0.5f)));
-        tk_ctc_desc desc = {.reduction = TK_REDUCE_NONE,
-                            .target_lengths = INTS(tk, S(2), 2, 1),
-                            .zero_infinity = zeroes};
-        tk_tensor losses = tk_ctc(tk, x, INTS(tk, S(2, 2), 1, 1, 1, 0), &desc);
+        tk_ctc_loss_desc desc = {.reduction = TK_REDUCE_NONE,
+                                 .target_lengths = INTS(tk, S(2), 2, 1),
+                                 .zero_infinity = zeroes};
+        tk_tensor losses = tk_ctc_loss(tk, x, INTS(tk, S(2, 2), 1, 1, 1, 0), &desc);
         CHECK_VALUES(tk, losses, 1e-6, zeroes ? 0 : INFINITY, -log(0.75));
         tk_backward(tk, tk_sum(tk, losses, NULL));
         double lost = zeroes ? 0 : NAN;
@@ -211,8 +211,8 @@ static void check_impossible_target(tk_context *tk) {
                      -1 / 6.0);
     }
     tk_tensor no_times = tk_full(tk, S(0, 1, 2), 0);
-    CHECK_VALUES(tk, tk_ctc(tk, no_times, INTS(tk, S(1, 1), 1), NULL), 0, INFINITY);
-    CHECK_VALUES(tk, tk_ctc(tk, no_times, tk_from_ints(tk, NULL, S(1, 0)), NULL), 0, 0);
+    CHECK_VALUES(tk, tk_ctc_loss(tk, no_times, INTS(tk, S(1, 1), 1), NULL), 0, INFINITY);
+    CHECK_VALUES(tk, tk_ctc_loss(tk, no_times, tk_from_ints(tk, NULL, S(1, 0)), NULL), 0, 0);
 }
 
 TEST(ctc_handles_a_target_too_long_for_its_input) {
@@ -232,20 +232,20 @@ TEST(losses_name_wrong_arguments) {
     tk_binary_cross_entropy(
         tk, x, x, &(tk_binary_cross_entropy_desc){.pos_weight = tk_full(tk, S(4, 1, 1), 1)});
     CHECK_ERROR(tk, TK_ERR_SHAPE, "pos_weight [4, 1, 1] does not broadcast");
-    tk_huber(tk, x, x, &(tk_huber_desc){.delta = -1});
+    tk_huber_loss(tk, x, x, &(tk_huber_loss_desc){.delta = -1});
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "delta is -1");
 
     tk_tensor frames = tk_full(tk, S(4, 1, 3), 0);
     tk_tensor target = INTS(tk, S(1, 2), 1, 2);
-    tk_ctc(tk, x, target, NULL);
+    tk_ctc_loss(tk, x, target, NULL);
     CHECK_ERROR(tk, TK_ERR_SHAPE, "must be [T, N, classes]");
-    tk_ctc(tk, frames, target, &(tk_ctc_desc){.blank = 2});
+    tk_ctc_loss(tk, frames, target, &(tk_ctc_loss_desc){.blank = 2});
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "targets[0][1] is 2");
-    tk_ctc(tk, frames, target, &(tk_ctc_desc){.blank = 3});
+    tk_ctc_loss(tk, frames, target, &(tk_ctc_loss_desc){.blank = 3});
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "blank is 3");
-    tk_ctc(tk, frames, target, &(tk_ctc_desc){.input_lengths = INTS(tk, S(1), 5)});
+    tk_ctc_loss(tk, frames, target, &(tk_ctc_loss_desc){.input_lengths = INTS(tk, S(1), 5)});
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "input_lengths[0] is 5, but must be from 0 to 4");
-    tk_ctc(tk, frames, target, &(tk_ctc_desc){.target_lengths = target});
+    tk_ctc_loss(tk, frames, target, &(tk_ctc_loss_desc){.target_lengths = target});
     CHECK_ERROR(tk, TK_ERR_SHAPE, "target_lengths is [1, 2], but must be [1]");
 }
 
@@ -254,7 +254,7 @@ static void run_all_losses(tk_context *tk) {
     tk_tensor x = tk_require_grad(tk, tk_normal(tk, S(2, 3), 0, 1));
     tk_tensor labels = INTS(tk, S(2, 1), 1, 2);
     tk_tensor noisy = tk_sample_normal(tk, x, tk_exp(tk, tk_gather(tk, x, 1, labels)));
-    tk_tensor y = tk_where(tk, tk_compare(tk, x, TK_LESS, noisy), x, noisy);
+    tk_tensor y = tk_where(tk, tk_compare(tk, x, TK_COMPARE_LESS, noisy), x, noisy);
     y = tk_slice(tk, tk_pad(tk, y, 1, 1, 1, 0), 1, 0, 5, 2);
     tk_cross_entropy_desc desc = {.class_weights = tk_from_floats(tk, weights, S(3)),
                                   .label_smoothing = 0.1f};
@@ -262,8 +262,8 @@ static void run_all_losses(tk_context *tk) {
     tk_tensor total = tk_cross_entropy(tk, y, tk_sample_categorical(tk, y), &desc);
     total = tk_add(tk, total, tk_cross_entropy(tk, y, x, &desc));
     total = tk_add(tk, total, tk_binary_cross_entropy(tk, y, x, &binary));
-    total = tk_add(tk, total, tk_huber(tk, y, x, NULL));
-    total = tk_add(tk, total, tk_ctc(tk, tk_reshape(tk, y, S(1, 2, 3)), labels, NULL));
+    total = tk_add(tk, total, tk_huber_loss(tk, y, x, NULL));
+    total = tk_add(tk, total, tk_ctc_loss(tk, tk_reshape(tk, y, S(1, 2, 3)), labels, NULL));
     tk_backward(tk, tk_add(tk, total, tk_max(tk, y, NULL)));
 }
 
@@ -275,7 +275,7 @@ TEST(losses_survive_the_refusal_of_any_allocation) {
         tk_context *own =
             tk_create(&(tk_context_desc){.threads = 1, .allocator = counting_allocator(&heap)});
         run_all_losses(own);
-        was_refused = tk_error_kind(own) == TK_ERR_MEMORY;
+        was_refused = tk_error_code_of(own) == TK_ERR_MEMORY;
         CHECK_THAT(was_refused || !tk_failed(own), "%s", tk_error(own));
         tk_destroy(own);
         CHECK(heap.live_bytes == 0);

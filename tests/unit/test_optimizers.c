@@ -12,7 +12,7 @@ static tk_tensor descend(tk_context *tk, tk_optimizer *optimizer) {
     tk_optimize(optimizer, module, NULL); // a parameter is taken only once
     for (int step = 0; step < 4; step++) {
         tk_zero_grad(optimizer);
-        tk_backward(tk, tk_mse(tk, weights, tk_full(tk, S(3), 0.5f), TK_REDUCE_SUM));
+        tk_backward(tk, tk_mse_loss(tk, weights, tk_full(tk, S(3), 0.5f), TK_REDUCE_SUM));
         tk_step(optimizer);
     }
     CHECK_VALUES(tk, unused, 0, 7);

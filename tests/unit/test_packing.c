@@ -254,7 +254,8 @@ TEST(a_direct_pass_has_the_dense_values_at_every_position_that_it_shows) {
         for (int field = 0; field < dense.count; field++) {
             if (tk_dtype_of(tk, dense.tensors[field]) != TK_DTYPE_F32)
                 continue;
-            tk_tensor gap = tk_mse(tk, plain.tensors[field], dense.tensors[field], TK_REDUCE_MEAN);
+            tk_tensor gap =
+                tk_mse_loss(tk, plain.tensors[field], dense.tensors[field], TK_REDUCE_MEAN);
             CHECK_THAT(tk_item(tk, gap) < 1e-11, "network %d, %s", i, dense.names[field]);
         }
     }

@@ -10,29 +10,29 @@ TEST(padding_fills_each_field_with_its_value) {
         tk_put(tk, &samples[i], "scores", FLOATS(tk, TK_SHAPE(2), 7, 8));
     }
     tk_batch batch;
-    tk_pad_samples(tk, samples, 2, NULL, &batch);
+    tk_pad_samples(tk, samples, 2, &batch, NULL);
     CHECK_VALUES(tk, tk_get(tk, &batch, "input"), 0, 1, 2, 3, 4, 0, 0);
     CHECK_VALUES(tk, tk_get(tk, &batch, "target"), 0, 1, 2, 3, 4, -100, -100);
     CHECK_VALUES(tk, tk_get(tk, &batch, "attention_mask"), 0, 1, 1, 1, 1, 0, 0);
     tk_padding_desc desc = {.fields = {"input"}, .values = {9}, .left = true, .multiple = 4};
-    tk_pad_samples(tk, samples, 2, &desc, &batch);
+    tk_pad_samples(tk, samples, 2, &batch, &desc);
     CHECK_VALUES(tk, tk_get(tk, &batch, "input"), 0, 9, 1, 2, 3, 9, 9, 9, 4);
     CHECK_VALUES(tk, tk_get(tk, &batch, "attention_mask"), 0, 0, 1, 1, 1, 0, 0, 0, 1);
     CHECK_VALUES(tk, tk_get(tk, &batch, "scores"), 0, 7, 8, 7, 8);
     desc.values[0] = 0.5;
-    tk_pad_samples(tk, samples, 2, &desc, &batch);
+    tk_pad_samples(tk, samples, 2, &batch, &desc);
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "holds integers, but is padded with 0.5");
     desc.fields[0] = "inptu";
-    tk_pad_samples(tk, samples, 2, &desc, &batch);
+    tk_pad_samples(tk, samples, 2, &batch, &desc);
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "no field \"inptu\"");
 
     memset(samples, 0, sizeof samples);
     tk_put(tk, &samples[0], "input", FLOATS(tk, TK_SHAPE(2, 1), 1, 2));
     tk_put(tk, &samples[1], "input", FLOATS(tk, TK_SHAPE(2, 2), 3, 4, 5, 6));
     desc = (tk_padding_desc){.fields = {"input"}, .values = {-0.5}, .axis = -1};
-    tk_pad_samples(tk, samples, 2, &desc, &batch);
+    tk_pad_samples(tk, samples, 2, &batch, &desc);
     CHECK_VALUES(tk, tk_get(tk, &batch, "input"), 0, 1, -0.5, 2, -0.5, 3, 4, 5, 6);
-    tk_pad_samples(tk, samples, 2, NULL, &batch);
+    tk_pad_samples(tk, samples, 2, &batch, NULL);
     CHECK_ERROR(tk, TK_ERR_SHAPE, "\"input\" is");
 }
 

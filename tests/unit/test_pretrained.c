@@ -95,7 +95,7 @@ TEST(pretrained_models_resume_from_checkpoints) {
     tk_set_training(trained, false);
     CHECK(!same_output(tk, desc.model, trained));
     tk_load_checkpoint(tk_trainer_create(tk, &desc),
-                       &(tk_load_desc){.source.path = scratch_path("checkpoint")});
+                       &(tk_checkpoint_desc){.source.path = scratch_path("checkpoint")});
     tk_set_training(desc.model, false);
     CHECK(same_output(tk, desc.model, trained));
 }
@@ -322,7 +322,7 @@ TEST(pretrained_files_with_flipped_bytes_load_or_fail) {
         flip_bytes((unsigned char *)spoilt.bytes, sound.size, seed);
         write_file(name, spoilt.bytes, seed % 10 < 2 ? seed % sound.size : sound.size);
         tk_module *model = LOAD(0);
-        CHECK(!model == tk_failed(tk) && tk_error_kind(tk) != TK_ERR_MEMORY);
+        CHECK(!model == tk_failed(tk) && tk_error_code_of(tk) != TK_ERR_MEMORY);
         failures += !model;
         tk_clear_error(tk);
         tk_release(model);

@@ -218,7 +218,7 @@ TEST(profile_names_the_other_slow_paths) {
                      "short_runs::add=1 layout_change::softmax=1 repeated_operand::matmul=1 ");
     profile = tk_profile_create(tk, NULL);
     tk_argmax(tk, narrow, 1);
-    tk_compare(tk, narrow, TK_LESS, narrow);
+    tk_compare(tk, narrow, TK_COMPARE_LESS, narrow);
     check_slow_paths(tk, profile, "plain_c::argmax=1 plain_c::compare=1 ");
     profile = tk_profile_create(tk, NULL);
     tk_forward(gru, ones(tk, TK_SHAPE(2, 3, 2)));

@@ -324,9 +324,10 @@ static void log_own_scores(tk_state *state, void *user) {
 static void add_watchers(tk_context *tk, tk_trainer *trainer, outcome *own) {
     (void)own;
     tk_add_hook(trainer, &(tk_hook_desc){TK_EVENT_BATCH_END, .function = log_own_scores});
-    tk_add_callback(trainer, tk_load_best_model(tk, &(tk_load_best_model_desc){
-                                                        .monitor = "own/loss",
-                                                        .path = "{run_name}/best.safetensors"}));
+    tk_add_callback(trainer,
+                    tk_best_model_callback(
+                        tk, &(tk_best_model_callback_desc){.monitor = "own/loss",
+                                                           .path = "{run_name}/best.safetensors"}));
     tk_add_callback(trainer,
                     tk_threshold_stopper(tk, &(tk_threshold_stopper_desc){.monitor = "own/late",
                                                                           .threshold = 4.5,
@@ -437,7 +438,7 @@ static void go_back_an_epoch(tk_context *tk, tk_trainer *trainer) {
     char path[700];
     (void)tk;
     snprintf(path, sizeof path, "%s/checkpoints/ep1-ba2-rank0.safetensors", ranks->run_name);
-    tk_load_checkpoint(trainer, &(tk_load_desc){.source = {.path = path}});
+    tk_load_checkpoint(trainer, &(tk_checkpoint_desc){.source = {.path = path}});
     tk_fit(trainer);
 }
 

@@ -223,11 +223,11 @@ static void save_everything(tk_context *tk, void *user) {
     job *self = user;
     tk_trainer_desc desc = desc_of(tk, self);
     tk_trainer *trainer = tk_trainer_create(tk, &desc);
-    tk_add_callback(trainer,
-                    tk_load_best_model(tk, &(tk_load_best_model_desc){.path = "{run_name}/best"}));
-    tk_add_callback(trainer, tk_export_for_inference(tk, &(tk_export_for_inference_desc){
-                                                             .format = TK_EXPORT_SAFETENSORS,
-                                                             .path = "{run_name}/exported"}));
+    tk_add_callback(trainer, tk_best_model_callback(
+                                 tk, &(tk_best_model_callback_desc){.path = "{run_name}/best"}));
+    tk_add_callback(
+        trainer, tk_export_callback(tk, &(tk_export_callback_desc){.format = TK_EXPORT_SAFETENSORS,
+                                                                   .path = "{run_name}/exported"}));
     tk_fit(trainer);
     saved_bytes *weights = &self->weights[tk_rank(tk)];
     take_weights(desc.model, weights);
@@ -244,9 +244,9 @@ static void save_everything(tk_context *tk, void *user) {
     tk_set_duration(trainer, "3ep");
     tk_advance(trainer);
     CHECK(!has_weights(desc.model, weights));
-    tk_load_weights(desc.model, own_path(tk, self, "/missing"));
+    tk_load_weights(desc.model, TK_FILE(own_path(tk, self, "/missing")));
     CHECK_ERROR(tk, TK_ERR_FILE, "run0/missing");
-    tk_load_weights(desc.model, own_path(tk, self, "/weights"));
+    tk_load_weights(desc.model, TK_FILE(own_path(tk, self, "/weights")));
     CHECK(has_weights(desc.model, weights));
 }
 
@@ -261,8 +261,8 @@ static void saves_what_one_process_loads(tk_context *tk, int row) {
         for (int i = 0; i < COUNT_OF(files); i++) {
             tk_trainer_desc desc = desc_of(tk, self);
             tk_load_checkpoint(tk_trainer_create(tk, &desc),
-                               &(tk_load_desc){.source.path = path_of("run", 0, files[i]),
-                                               .weights_only = i < COUNT_OF(files) - 1});
+                               &(tk_checkpoint_desc){.source.path = path_of("run", 0, files[i]),
+                                                     .weights_only = i < COUNT_OF(files) - 1});
             CHECK_THAT(has_weights(desc.model, &self->weights[1]), "%s", files[i]);
         }
     }
@@ -327,7 +327,7 @@ TEST(a_pipeline_saves_the_average_as_its_weights) {
         tk_trainer_desc desc = desc_of(tk, self);
         const char *path = path_of("run", 0, "/checkpoints/latest-rank0.safetensors");
         tk_load_checkpoint(tk_trainer_create(tk, &desc),
-                           &(tk_load_desc){.source.path = path, .weights_only = true});
+                           &(tk_checkpoint_desc){.source.path = path, .weights_only = true});
         CHECK(has_weights(desc.model, &self->weights[1]));
     }
     free(self);

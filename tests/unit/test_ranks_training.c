@@ -133,7 +133,7 @@ static tk_loader_desc loader_of(tk_context *tk, source *from, int batch_size) {
     int size = round ? (plan->samples + round - 1) / round * round : plan->samples;
     tk_dataset *data =
         plan->is_stream
-            ? tk_stream_dataset(tk, &(tk_stream_desc){next_sample, restart, from})
+            ? tk_stream_dataset(tk, &(tk_stream_dataset_desc){next_sample, restart, from})
             : tk_function_dataset(tk, &(tk_function_dataset_desc){size, get_sample, from});
     return (tk_loader_desc){data,
                             batch_size,

@@ -108,8 +108,8 @@ TEST(an_adapter_in_a_wide_model_saves_no_input) {
     tk_drop(tk, hidden);
     CHECK(before - tk_memory(tk).in_use >= sizeof(float[ROWS][768]));
     tk_backward(tk, tk_sum(tk, low, NULL));
-    CHECK(tk_item(tk, tk_mse(tk, tk_reshape(tk, tk_grad(tk, a), S(768)), column_sums,
-                             TK_REDUCE_SUM)) < 1e-9);
+    CHECK(tk_item(tk, tk_mse_loss(tk, tk_reshape(tk, tk_grad(tk, a), S(768)), column_sums,
+                                  TK_REDUCE_SUM)) < 1e-9);
 }
 
 TEST(remaking_from_a_spent_tape_is_refused) {

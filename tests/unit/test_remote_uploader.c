@@ -80,10 +80,10 @@ TEST(uploader_lets_an_empty_machine_resume) {
 TEST(uploader_takes_no_exporter_for_a_saver) {
     mkdir(scratch_path("bucket"), 0700);
     tk_trainer *trainer = start(tk, "run", "2ba", resuming, plain);
-    tk_export_for_inference_desc desc = {0};
+    tk_export_callback_desc desc = {0};
     for (int i = 0; i < TK_MAX_ONNX_AXES; i++)
         desc.onnx.axes[i] = (tk_onnx_axis){"input", 0, "batch"};
-    tk_add_callback(trainer, tk_export_for_inference(tk, &desc));
+    tk_add_callback(trainer, tk_export_callback(tk, &desc));
     tk_fit(trainer);
     tk_log_record(trainer,
                   &(tk_record){TK_RECORD_FILE, "model", .text = scratch_path("run/model.onnx")});

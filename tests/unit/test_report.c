@@ -222,7 +222,7 @@ TEST(a_report_with_samples_survives_the_refusal_of_any_allocation) {
         carry_over(first, second);
         tk_fit(second);
         was_refused = heap.requests >= heap.fail_from;
-        CHECK(!tk_failed(own) || tk_error_kind(own) == TK_ERR_MEMORY);
+        CHECK(!tk_failed(own) || tk_error_code_of(own) == TK_ERR_MEMORY);
         if (!was_refused)
             CHECK(occurrences(page_of("starved"), "<img") == 2);
         tk_destroy(own);

@@ -186,7 +186,7 @@ static bool run_until_refused(const subject *subject, int64_t refused) {
         start(subject, (tk_context_desc){.threads = 1, .allocator = counting_allocator(&heap)});
     step(&run, subject->few);
     bool was_refused = heap.requests >= refused;
-    CHECK_THAT(tk_error_kind(run.tk) == (was_refused ? TK_ERR_MEMORY : TK_ERR_NONE),
+    CHECK_THAT(tk_error_code_of(run.tk) == (was_refused ? TK_ERR_MEMORY : TK_ERR_NONE),
                "%s, request %lld: \"%s\"", subject->name, (long long)refused, tk_error(run.tk));
     tk_destroy(run.tk);
     CHECK_THAT(heap.live_bytes == 0, "%s leaks at request %lld", subject->name, (long long)refused);

@@ -20,7 +20,7 @@ static tk_module *classifier(tk_context *tk, const char *problem, int classes) {
         "problem_type=%s",
         problem);
     tk_module *model = tk_from_pretrained(tk, "distilbert", &desc).model;
-    tk_set_label_names(model, (const char *[]){"x", "y", "z"}, classes);
+    tk_set_label_names(model, (tk_texts){classes, (const char *[]){"x", "y", "z"}});
     return model;
 }
 
@@ -42,14 +42,14 @@ static double loss_of(tk_context *tk, tk_loss loss, tk_tensor logits, tk_tensor 
 TEST(a_columns_cells_tell_the_kind_of_its_labels) {
     tk_table *table =
         table_of(tk, "a,b,c,d,e,f\n1,1,[1],[x],-1,\n2,2.5,[],e.g.,-1.0,\n-1,,,1.5,,\n");
-    const tk_label_kind kinds[] = {TK_ONE_CLASS, TK_REAL_NUMBER, TK_SEVERAL_CLASSES,
-                                   TK_ONE_CLASS, TK_REAL_NUMBER, TK_ONE_CLASS};
+    const tk_label_kind kinds[] = {TK_LABEL_ONE_CLASS, TK_LABEL_NUMBER, TK_LABEL_SEVERAL_CLASSES,
+                                   TK_LABEL_ONE_CLASS, TK_LABEL_NUMBER, TK_LABEL_ONE_CLASS};
     for (int i = 0; i < COUNT_OF(kinds); i++) {
         CHECK_THAT(tk_column_label_kind(table, i) == kinds[i], "column %d", i);
         CHECK_THAT(tk_column_has_labels(table, i) == (i < 4), "column %d", i);
     }
     CHECK(!tk_column_has_labels(table, -1));
-    CHECK(tk_column_label_kind(NULL, -1) == TK_ONE_CLASS);
+    CHECK(tk_column_label_kind(NULL, -1) == TK_LABEL_ONE_CLASS);
 }
 
 TEST(cells_are_joined_without_the_missing_ones) {
@@ -64,7 +64,7 @@ TEST(one_class_goes_to_a_target_and_back) {
     tk_module *model = classifier(tk, ONE, 3);
     tk_table *table = table_of(tk, "a,b\nz,0\n,w\n");
     tk_label_desc numbered = {.numbered = {2, (const char *[]){"Y", "X", NULL}}};
-    CHECK(tk_model_label_kind(model) == TK_ONE_CLASS);
+    CHECK(tk_model_label_kind(model) == TK_LABEL_ONE_CLASS);
     CHECK_VALUES(tk, tk_cell_target(model, table, 0, 0, NULL), 0, 2);
     CHECK_VALUES(tk, tk_cell_target(model, table, 0, 1, &numbered), 0, 1);
     tk_cell_target(model, table, 1, 0, NULL);
@@ -77,7 +77,7 @@ TEST(one_class_goes_to_a_target_and_back) {
     tk_predicted_label(model, tk_full(tk, TK_SHAPE(2, 2), 0), 0, NULL);
     CHECK_ERROR(tk, TK_ERR_SHAPE, "the model's classes");
     CHECK(strcmp(tk_label_names(model).items[2], "z") == 0);
-    tk_set_label_names(model, NULL, 0);
+    tk_set_label_names(model, (tk_texts){0, NULL});
     CHECK(tk_label_names(model).count == 3 && strcmp(tk_label_names(model).items[2], "2") == 0);
 }
 
@@ -125,12 +125,11 @@ TEST(named_metrics_equal_their_parts_and_add_their_mean) {
     }
     double sum = 0;
     for (int i = 0; i < COUNT_OF(names); i++) {
-        sum += tk_metric_named_value(metrics[i], names[i]);
-        CHECK(tk_metric_named_value(metrics[4], names[i]) ==
-              tk_metric_named_value(metrics[i], names[i]));
+        sum += tk_metric_value(metrics[i], names[i]);
+        CHECK(tk_metric_value(metrics[4], names[i]) == tk_metric_value(metrics[i], names[i]));
     }
-    CHECK_NEAR(tk_metric_named_value(metrics[4], "combined_score"), sum / 4, 1e-12);
-    tk_metric_named_value(tk_named_metrics(model, NULL), "combined_score");
+    CHECK_NEAR(tk_metric_value(metrics[4], "combined_score"), sum / 4, 1e-12);
+    tk_metric_value(tk_named_metrics(model, NULL), "combined_score");
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "only: accuracy");
     CHECK(!tk_named_metrics(model, "f1,mse"));
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "\"mse\" is none of those for these labels: accuracy, f1");
@@ -140,7 +139,7 @@ TEST(named_metrics_equal_their_parts_and_add_their_mean) {
 
 TEST(entity_scores_take_a_prefix) {
     tk_entity_f1_desc desc = {(const char *[]){"O", "B-X"}, 2, true, "all_"};
-    tk_metric_named_value(tk_entity_f1(tk, &desc), "f1");
+    tk_metric_value(tk_entity_f1(tk, &desc), "f1");
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "all_f1, all_precision, all_recall, all_accuracy, X_f1");
 }
 
@@ -194,7 +193,7 @@ TEST(labels_survive_every_failed_allocation) {
             .threads = 1, .allocator = counting_allocator(&heap), .print = print_nothing});
         use_labels(own);
         has_failed = tk_failed(own);
-        CHECK_THAT(!has_failed || tk_error_kind(own) == TK_ERR_MEMORY, "%s", tk_error(own));
+        CHECK_THAT(!has_failed || tk_error_code_of(own) == TK_ERR_MEMORY, "%s", tk_error(own));
         tk_destroy(own);
         CHECK(heap.live_bytes == 0);
     }

@@ -42,7 +42,7 @@ static void load_parts(tk_module *module, const char *header, const void *data, 
     // NOLINTNEXTLINE(bugprone-not-null-terminated-result): the format has no closing zero
     memcpy(bytes + 8, header, length);
     memcpy(bytes + 8 + length, data, size);
-    tk_load_weights_from_memory(module, bytes, 8 + length + size);
+    tk_load_weights(module, TK_MEMORY(bytes, 8 + length + size));
     free(bytes);
 }
 
@@ -68,8 +68,8 @@ TEST(safetensors_round_trips_a_cnn) {
 
     tk_module *copies[] = {small_cnn(tk), small_cnn(tk)};
     CHECK(!same_contents(saved(copies[0]), file));
-    tk_load_weights(copies[0], path);
-    tk_load_weights_from_memory(copies[1], file.bytes, file.size);
+    tk_load_weights(copies[0], TK_FILE(path));
+    tk_load_weights(copies[1], TK_MEMORY(file.bytes, file.size));
     for (int i = 0; i < COUNT_OF(copies); i++) {
         tk_set_training(copies[i], false);
         CHECK(same_bits(tk, tk_forward(copies[i], images), tk_forward(model, images)));
@@ -122,7 +122,7 @@ TEST(safetensors_reads_any_spelling_of_json) {
                "\"__metadata__\": {\"a\": \"b\\n\"} } ",
                pair, sizeof pair);
     CHECK_VALUES(tk, tk_weight(module, "\xc3\xa9\"\xf0\x9f\x98\x80/"), 0, 1.5, -2);
-    tk_load_weights_from_memory(module, before.bytes, before.size);
+    tk_load_weights(module, TK_MEMORY(before.bytes, before.size));
     CHECK(same_contents(saved(module), before));
 }
 
@@ -165,13 +165,13 @@ TEST(safetensors_names_what_is_wrong_with_a_header) {
 
 TEST(safetensors_names_what_is_wrong_with_a_file) {
     tk_module *module = pair_holder(tk);
-    tk_load_weights(module, scratch_path("absent"));
+    tk_load_weights(module, TK_FILE(scratch_path("absent")));
     CHECK_ERROR(tk, TK_ERR_FILE, "absent\": No such file");
-    tk_load_weights(module, write_file("empty", "", 0));
+    tk_load_weights(module, TK_FILE(write_file("empty", "", 0)));
     CHECK_ERROR(tk, TK_ERR_FORMAT, "empty\" is cut off");
-    tk_load_weights(module, write_file("model.pt", "PK\3\4 a zip archive", 18));
+    tk_load_weights(module, TK_FILE(write_file("model.pt", "PK\3\4 a zip archive", 18)));
     CHECK_ERROR(tk, TK_ERR_FORMAT, "torch.save");
-    tk_load_weights(module, NULL);
+    tk_load_weights(module, TK_FILE(NULL));
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "missing");
     char buffer[50];
     CHECK(tk_save_weights_to_memory(module, buffer, sizeof buffer) == 0);
@@ -193,7 +193,7 @@ TEST(safetensors_calls_every_prefix_cut_off) {
     contents before = saved(model);
     for (size_t length = 0; length < file.size; length++) {
         unsigned char *prefix = exact_copy(file.bytes, length);
-        tk_load_weights_from_memory(model, prefix, length);
+        tk_load_weights(model, TK_MEMORY(prefix, length));
         CHECK_ERROR(tk, TK_ERR_FORMAT, "is cut off");
         free(prefix);
     }
@@ -209,8 +209,8 @@ TEST(safetensors_refuses_or_survives_flipped_bytes) {
     for (uint64_t seed = 0; seed < 1500; seed++) {
         unsigned char *bytes = exact_copy(file.bytes, file.size);
         flip_bytes(bytes, 8 + header, seed);
-        tk_load_weights_from_memory(model, bytes, file.size);
-        tk_error_code kind = tk_error_kind(tk);
+        tk_load_weights(model, TK_MEMORY(bytes, file.size));
+        tk_error_code kind = tk_error_code_of(tk);
         CHECK(kind == TK_ERR_NONE || kind == TK_ERR_FORMAT || kind == TK_ERR_SHAPE);
         tk_clear_error(tk);
         free(bytes);
@@ -284,7 +284,7 @@ TEST(safetensors_loads_from_a_pipe) {
     char path[32];
     snprintf(path, sizeof path, "/proc/self/fd/%d", ends[0]);
     tk_module *module = pair_holder(tk);
-    tk_load_weights(module, path);
+    tk_load_weights(module, TK_FILE(path));
     CHECK(same_contents(saved(module), file));
     close(ends[0]);
 }

@@ -12,7 +12,7 @@ static tk_tokenizer *padding_tokenizer(tk_context *tk) {
 }
 
 static tk_dataset *new_list(tk_context *tk, int pad_to) {
-    return tk_sample_list(tk, &(tk_sample_list_desc){padding_tokenizer(tk), pad_to});
+    return tk_list_dataset(tk, &(tk_list_dataset_desc){padding_tokenizer(tk), pad_to});
 }
 
 // The target comes first, so that nothing rests on the order of the fields.
@@ -59,7 +59,7 @@ TEST(sample_lists_pad_through_subsets_splits_and_maps) {
     for (int i = 0; i < 2; i++)
         add(tk, list, INTS(tk, TK_SHAPE(2), 5, 6), INTS(tk, TK_SHAPE(2), 7, 8));
     tk_dataset *part = tk_subset(tk_random_split(list, 0.5, 1).eval, NULL, 1);
-    tk_loader_desc desc = {.dataset = tk_map_dataset(part, add_copy, NULL)};
+    tk_loader_desc desc = {.dataset = tk_mapped_dataset(part, add_copy, NULL)};
     tk_batch batch = first_batch(tk, desc);
     CHECK_VALUES(tk, FIELD("input"), 0, 5, 6, PAD);
     CHECK_VALUES(tk, FIELD("target"), 0, 7, 8, -100);
@@ -98,7 +98,7 @@ TEST(sample_lists_know_labels_and_lengths_without_loading) {
     for (int i = 0; i < 8; i++)
         add(tk, list, tk_from_ints(tk, ids, TK_SHAPE(i % 2 ? 1 : 4)),
             INTS(tk, (tk_shape){0}, i < 4));
-    tk_dataset *unloadable = tk_map_dataset(list, refuse_to_load, NULL);
+    tk_dataset *unloadable = tk_mapped_dataset(list, refuse_to_load, NULL);
     CHECK(tk_dataset_size(tk_stratified_split(unloadable, 0.25, 1).eval) == 2);
     CHECK(tk_loader_create(tk, &(tk_loader_desc){.dataset = unloadable, .group_by_length = true}));
     tk_batch batch =
@@ -110,7 +110,7 @@ TEST(sample_lists_know_labels_and_lengths_without_loading) {
 }
 
 TEST(sample_lists_refuse_what_cannot_be_batched) {
-    tk_dataset *list = tk_sample_list(tk, NULL);
+    tk_dataset *list = tk_list_dataset(tk, NULL);
     tk_loader_create(tk, &(tk_loader_desc){.dataset = list});
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "empty");
     tk_cached_dataset(list, NULL);
@@ -127,7 +127,7 @@ TEST(sample_lists_refuse_what_cannot_be_batched) {
     tk_add_sample(list, &batch);
     CHECK_ERROR(tk, TK_ERR_SHAPE, "more fields");
     tk_add_sample(tk_argmax_dataset(tk, NULL), &batch);
-    CHECK_ERROR(tk, TK_ERR_ARGUMENT, "no tk_sample_list");
+    CHECK_ERROR(tk, TK_ERR_ARGUMENT, "no tk_list_dataset");
     add(tk, new_list(tk, 0), INTS(tk, (tk_shape){0}, 1), ids);
     CHECK_ERROR(tk, TK_ERR_SHAPE, "needs an \"input\" with an axis");
     CHECK(tk_class_names(list).count == 0 && !tk_class_names(NULL).items[0]);
@@ -140,15 +140,15 @@ TEST(sample_lists_survive_running_out_of_memory) {
         counted_heap heap = {.fail_from = fail_from};
         tk_context *small =
             tk_create(&(tk_context_desc){.threads = 1, .allocator = counting_allocator(&heap)});
-        tk_tokenized_table_desc table = {{NULL, text, strlen(text)},
-                                         .tokenizer = tk_byte_tokenizer(small)};
-        tk_texts names = tk_class_names(tk_subset(tk_tokenized_table(small, &table), NULL, 1));
-        tk_dataset *list = tk_sample_list(small, &(tk_sample_list_desc){.pad_to = 3});
+        tk_tokenized_dataset_desc table = {{NULL, text, strlen(text)},
+                                           .tokenizer = tk_byte_tokenizer(small)};
+        tk_texts names = tk_class_names(tk_subset(tk_tokenized_dataset(small, &table), NULL, 1));
+        tk_dataset *list = tk_list_dataset(small, &(tk_list_dataset_desc){.pad_to = 3});
         for (int i = 0; i < 2; i++)
             add(small, list, INTS(small, TK_SHAPE(2, 1), 5, 6), INTS(small, TK_SHAPE(2), 7, 8));
         tk_batch batch = first_batch(small, (tk_loader_desc){.dataset = list});
         has_failed = tk_failed(small);
-        bool is_sound = has_failed ? tk_error_kind(small) == TK_ERR_MEMORY
+        bool is_sound = has_failed ? tk_error_code_of(small) == TK_ERR_MEMORY
                                    : batch.count == 3 && !strcmp(names.items[1], "yes");
         has_failed = CHECK_THAT(is_sound, "%s", tk_error(small)) && has_failed;
         tk_destroy(small);

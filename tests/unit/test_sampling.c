@@ -86,17 +86,17 @@ static void jitter(tk_context *tk, tk_batch *sample, void *user) {
 
 TEST(sampling_a_cache_loads_once_and_a_map_above_it_varies) {
     int loads = 0;
-    tk_dataset *counted = tk_map_dataset(numbered(tk, 40, NULL), jitter, &loads);
+    tk_dataset *counted = tk_mapped_dataset(numbered(tk, 40, NULL), jitter, &loads);
     tk_loader_desc desc = {.dataset = tk_cached_dataset(counted, NULL), .batch_size = 8};
     tk_loader *loader = tk_loader_create(tk, &desc);
     epoch_seen first = read_epoch(tk, loader);
     CHECK(same_epoch(first, read_epoch(tk, loader)) && loads == 40);
-    desc.dataset = tk_cached_dataset(counted, &(tk_cache_desc){5000});
+    desc.dataset = tk_cached_dataset(counted, &(tk_cached_dataset_desc){5000});
     loader = tk_loader_create(tk, &desc);
     CHECK(same_epoch(first, read_epoch(tk, loader)) && same_epoch(first, read_epoch(tk, loader)));
     CHECK(loads > 100 && loads < 120);
 
-    desc.dataset = tk_map_dataset(tk_cached_dataset(numbered(tk, 40, NULL), NULL), jitter, NULL);
+    desc.dataset = tk_mapped_dataset(tk_cached_dataset(numbered(tk, 40, NULL), NULL), jitter, NULL);
     desc.workers = 3;
     tk_loader *threaded = tk_loader_create(tk, &desc);
     desc.workers = 0;
@@ -133,7 +133,7 @@ static void ask_too_much(tk_context *tk, tk_batch *sample, void *user) {
 
 TEST(sampling_bad_samples_fail_or_are_skipped) {
     uint64_t bad = 1 << 1 | 0xf0 | 0x3000; // also a whole batch, and the whole last one
-    tk_dataset *data = tk_map_dataset(numbered(tk, 14, &bad), jitter, NULL);
+    tk_dataset *data = tk_mapped_dataset(numbered(tk, 14, &bad), jitter, NULL);
     tk_loader_desc desc = {.dataset = data, .batch_size = 4};
     read_epoch(tk, tk_loader_create(tk, &desc));
     CHECK_TEXT(tk_error(tk), "sample 1 is broken (in sample 1)");
@@ -158,7 +158,7 @@ TEST(sampling_bad_samples_fail_or_are_skipped) {
     CHECK_ERROR(tk, TK_ERR_FORMAT, "all 14 samples are bad; the first: sample");
 
     tk_context *small = tk_create(&(tk_context_desc){.threads = 1, .memory_limit = 1 << 20});
-    desc.dataset = tk_map_dataset(numbered(small, 4, NULL), ask_too_much, NULL);
+    desc.dataset = tk_mapped_dataset(numbered(small, 4, NULL), ask_too_much, NULL);
     read_epoch(small, tk_loader_create(small, &desc));
     CHECK_ERROR(small, TK_ERR_MEMORY, "out of memory");
     tk_destroy(small);

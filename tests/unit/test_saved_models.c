@@ -120,7 +120,7 @@ TEST(saved_ties_frozen_flags_and_labels_come_back) {
     tk_module *model = SEQUENCE(twice, twice, small_mlp(tk));
     tk_tie_weights(model, "2.0.weight", "2.3.weight");
     tk_set_frozen(model, "2.3", true);
-    tk_set_label_names(model, (const char *[]){"a \"b\"\n", "\xc3\xa9", ""}, 3);
+    tk_set_label_names(model, (tk_texts){3, (const char *[]){"a \"b\"\n", "\xc3\xa9", ""}});
     tk_tensor x = tk_normal(tk, TK_SHAPE(4, 3), 0, 1);
     tk_module *loaded = round_trip(tk, model, x);
     CHECK(tk_weight(loaded, "2.0.weight").slot == tk_weight(loaded, "2.3.weight").slot);
@@ -129,9 +129,9 @@ TEST(saved_ties_frozen_flags_and_labels_come_back) {
     CHECK(strcmp(tk_label_name(loaded, 0), "a \"b\"\n") == 0);
     CHECK(strcmp(tk_label_name(loaded, 1), "\xc3\xa9") == 0);
     CHECK(!tk_label_name(loaded, 3) && !tk_label_name(loaded, -1) && !tk_label_name(NULL, 0));
-    tk_set_label_names(loaded, (const char *[]){"a", NULL}, 2);
+    tk_set_label_names(loaded, (tk_texts){2, (const char *[]){"a", NULL}});
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "name 1 is missing");
-    tk_set_label_names(loaded, NULL, 0);
+    tk_set_label_names(loaded, (tk_texts){0, NULL});
     CHECK(!tk_label_name(loaded, 0));
 }
 
@@ -140,7 +140,7 @@ static void check_refused(tk_context *tk, tk_module *model, const char *words) {
     tk_save_model(model, FOLDER);
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, words);
     CHECK(read_file(CONFIG).size == 0);
-    tk_load_weights(model, scratch_path("saved/model.safetensors"));
+    tk_load_weights(model, TK_FILE(scratch_path("saved/model.safetensors")));
 }
 
 TEST(saved_is_no_architecture_that_would_come_back_wrong) {
@@ -326,7 +326,7 @@ static tk_module *model_with_everything(tk_context *tk) {
     tk_module *model = SEQUENCE(small_mlp(tk), tk_softmax_layer(tk, -1));
     tk_tie_weights(model, "0.3.weight", "0.0.weight");
     tk_set_frozen(model, "0.6", true);
-    tk_set_label_names(model, (const char *[]){"no", "yes"}, 2);
+    tk_set_label_names(model, (tk_texts){2, (const char *[]){"no", "yes"}});
     return model;
 }
 
@@ -338,7 +338,7 @@ TEST(saved_configs_with_flipped_bytes_load_or_fail_cleanly) {
         flip_bytes((unsigned char *)damaged.bytes, damaged.size, seed);
         write_file("saved/config.json", damaged.bytes, damaged.size);
         tk_module *model = tk_load_model(tk, FOLDER, NULL);
-        CHECK(!model == tk_failed(tk) && tk_error_kind(tk) != TK_ERR_MEMORY);
+        CHECK(!model == tk_failed(tk) && tk_error_code_of(tk) != TK_ERR_MEMORY);
         tk_clear_error(tk);
         tk_release(model);
     }

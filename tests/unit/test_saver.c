@@ -267,7 +267,7 @@ TEST(a_second_signal_of_the_other_kind_ends_the_process) {
 
 static double saved_weight(tk_context *tk, const char *run, const char *name) {
     tk_trainer_desc desc = tiny_run(tk, "1ep");
-    tk_load_desc load = {.source.path = checkpoint_path(run, name), .weights_only = true};
+    tk_checkpoint_desc load = {.source.path = checkpoint_path(run, name), .weights_only = true};
     tk_load_checkpoint(tk_trainer_create(tk, &desc), &load);
     return tiny_weight(tk, desc.model);
 }
@@ -342,7 +342,7 @@ TEST(auto_resume_refuses_parts_that_were_added_too_late_for_it) {
     CHECK_ERROR(tk, TK_ERR_STATE, "add all callbacks");
     CHECK_TEXT(saved_batches("late"), "3 >3");
 
-    tk_load_desc load = {.source.path = checkpoint_path("late", "3"), .weights_only = true};
+    tk_checkpoint_desc load = {.source.path = checkpoint_path("late", "3"), .weights_only = true};
     tk_load_checkpoint(saving_run(tk, "late", "2ep", NULL, saver), &load);
     CHECK(strstr(printed(), "replaced the weights that the run had resumed with"));
 }
@@ -363,8 +363,8 @@ TEST(the_results_describe_the_best_model_also_after_auto_resume) {
     for (int run = 0; run < 2; run++) {
         tk_trainer *trainer = saving_run(tk, "described", "7ba", "1ba",
                                          (tk_checkpoint_saver_desc){.auto_resume = true});
-        tk_add_callback(
-            trainer, tk_load_best_model(tk, &(tk_load_best_model_desc){.monitor = "eval/score"}));
+        tk_add_callback(trainer, tk_best_model_callback(
+                                     tk, &(tk_best_model_callback_desc){.monitor = "eval/score"}));
         tk_fit(trainer);
         double loss = tk_latest(trainer, "eval/loss");
         CHECK(tk_latest(trainer, "eval/score") == 9);

@@ -9,7 +9,7 @@ static double score(tk_context *tk, tk_metric *metric, tk_tensor output, tk_tens
     tk_put(tk, &batch, "target", target);
     tk_put(tk, &outputs, "output", output);
     tk_metric_update(metric, &batch, &outputs);
-    return tk_metric_value(metric);
+    return tk_metric_value(metric, NULL);
 }
 
 TEST(scores_of_two_classes_on_paper) {
@@ -17,12 +17,12 @@ TEST(scores_of_two_classes_on_paper) {
     tk_tensor labels = INTS(tk, TK_SHAPE(5), 1, 1, 0, 0, -100);
     tk_metric *f1 = tk_f1(tk, NULL);
     CHECK_NEAR(score(tk, f1, logits, labels), 0.8, 1e-12);
-    CHECK_NEAR(tk_metric_named_value(f1, "precision"), 2 / 3.0, 1e-12);
-    CHECK(tk_metric_named_value(f1, "recall") == 1);
+    CHECK_NEAR(tk_metric_value(f1, "precision"), 2 / 3.0, 1e-12);
+    CHECK(tk_metric_value(f1, "recall") == 1);
     CHECK(score(tk, tk_roc_auc(tk), logits, labels) == 3.5 / 4);
     CHECK_NEAR(score(tk, tk_matthews(tk, 2), logits, labels), 2 / sqrt(12), 1e-12);
     CHECK(score(tk, tk_top_k_accuracy(tk, 1), logits, labels) == 0.75);
-    CHECK(isnan(tk_metric_named_value(f1, "auc")));
+    CHECK(isnan(tk_metric_value(f1, "auc")));
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "no \"auc\", only: f1, precision, recall");
 }
 
@@ -38,8 +38,8 @@ TEST(scores_of_entities_need_both_ends) {
     tk_metric *metric = tk_entity_f1(tk, &(tk_entity_f1_desc){tags, 3, .by_type = true});
     tk_tensor logits = FLOATS(tk, TK_SHAPE(1, 4, 3), 0, 1, 0, 1, 0, 0, 1, 0, 0, 0, 0, 1);
     CHECK(score(tk, metric, logits, INTS(tk, TK_SHAPE(1, 4), 1, 2, 0, 1)) == 0.5);
-    CHECK(tk_metric_named_value(metric, "accuracy") == 0.5);
-    CHECK(tk_metric_named_value(metric, "PER_number") == 2);
+    CHECK(tk_metric_value(metric, "accuracy") == 0.5);
+    CHECK(tk_metric_value(metric, "PER_number") == 2);
 }
 
 TEST(scores_of_nothing_of_nan_and_of_overflow) {
@@ -58,7 +58,8 @@ TEST(scores_of_nothing_of_nan_and_of_overflow) {
         CHECK(isnan(score(tk, metrics[i], logits, ignored)));
         CHECK(score(tk, metrics[i], logits, INTS(tk, TK_SHAPE(1, 4), 0, 1, 2, -100)) >= 1);
     }
-    CHECK(isnan(tk_metric_value(tk_pearson(tk))) && isnan(tk_metric_value(tk_spearman(tk))));
+    CHECK(isnan(tk_metric_value(tk_pearson(tk), NULL)) &&
+          isnan(tk_metric_value(tk_spearman(tk), NULL)));
     CHECK(score(tk, tk_perplexity(tk), FLOATS(tk, TK_SHAPE(1, 2), 800, 0),
                 INTS(tk, TK_SHAPE(1), 1)) == (double)INFINITY);
 }

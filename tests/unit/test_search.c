@@ -255,7 +255,7 @@ TEST(search_survives_the_refusal_of_any_allocation) {
             desc.min_new_tokens = TK_SET(4);
             tk_generate_text(model, tk_byte_tokenizer(own), texts, 2, texts, &desc);
             was_refused = tk_failed(own);
-            CHECK(was_refused ? tk_error_kind(own) == TK_ERR_MEMORY : strlen(texts[1]) >= 4);
+            CHECK(was_refused ? tk_error_code_of(own) == TK_ERR_MEMORY : strlen(texts[1]) >= 4);
             tk_destroy(own);
             CHECK(heap.live_bytes == 0);
         }

@@ -36,13 +36,13 @@ static void restart(tk_context *tk, int64_t epoch, void *user) {
 }
 
 static tk_dataset *stream_of(tk_context *tk, source *samples) {
-    return tk_stream_dataset(tk, &(tk_stream_desc){next_sample, restart, samples});
+    return tk_stream_dataset(tk, &(tk_stream_dataset_desc){next_sample, restart, samples});
 }
 
 static void collate_with_noise(tk_context *tk, const tk_batch *samples, int count, tk_batch *batch,
                                void *user) {
     (void)user;
-    tk_pad_samples(tk, samples, count, NULL, batch);
+    tk_pad_samples(tk, samples, count, batch, NULL);
     tk_put(tk, batch, "noise", tk_uniform(tk, TK_SHAPE(count), 0, 1));
 }
 

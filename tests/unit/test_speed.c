@@ -54,7 +54,7 @@ TEST(speed_monitor_rates_cover_the_window_without_evaluations) {
     tk_trainer_desc desc = tiny_run(tk, "5ba");
     desc.count_tokens = seven_tokens;
     tk_trainer *trainer = timed_trainer(
-        tk, desc, tk_speed_monitor(tk, &(tk_speed_monitor_desc){3, 1e6, TK_IN_MINUTES}), &line);
+        tk, desc, tk_speed_monitor(tk, &(tk_speed_monitor_desc){3, 1e6, TK_TIME_MINUTES}), &line);
     tk_fit(trainer);
     CHECK(line.rates[3] == 0);
     CHECK_RATIO(line.rates[4], 3 / seconds_between(&line, 1, 4));
@@ -89,7 +89,7 @@ TEST(speed_monitor_resumes_its_window_and_logs_only_what_it_knows) {
 
 TEST(speed_estimate_is_the_pace_so_far_and_the_evaluations_left) {
     timeline line = {0};
-    tk_runtime_estimator_desc desc = {.time_unit = TK_IN_SECONDS};
+    tk_runtime_estimator_desc desc = {.time_unit = TK_TIME_SECONDS};
     tk_trainer *first =
         timed_trainer(tk, tiny_run(tk, "11ba"), tk_runtime_estimator(tk, &desc), &line);
     tk_trainer *second =
@@ -114,7 +114,7 @@ TEST(speed_estimate_follows_a_duration_in_samples) {
     tk_trainer_desc desc = tiny_run(tk, "10sp");
     desc.eval_interval = "0ep";
     tk_fit(timed_trainer(
-        tk, desc, tk_runtime_estimator(tk, &(tk_runtime_estimator_desc){TK_SET(0), TK_IN_DAYS}),
+        tk, desc, tk_runtime_estimator(tk, &(tk_runtime_estimator_desc){TK_SET(0), TK_TIME_DAYS}),
         &line));
     CHECK_RATIO(line.estimates[1], line.times[1].seconds * 4 / 86400);
     CHECK_RATIO(line.estimates[3], line.times[3].seconds / 86400);

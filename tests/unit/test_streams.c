@@ -24,7 +24,7 @@ static void restart_count(tk_context *tk, int64_t epoch, void *user) {
 }
 
 static tk_dataset *counting(tk_context *tk, counter *source) {
-    return tk_stream_dataset(tk, &(tk_stream_desc){next_count, restart_count, source});
+    return tk_stream_dataset(tk, &(tk_stream_dataset_desc){next_count, restart_count, source});
 }
 
 TEST(stream_gives_each_sample_once_through_its_buffer) {
@@ -59,7 +59,7 @@ static void double_input(tk_context *tk, tk_batch *sample, void *user) {
 
 TEST(stream_resumes_exactly) {
     counter source = {.size = 12};
-    tk_dataset *data = tk_map_dataset(counting(tk, &source), double_input, NULL);
+    tk_dataset *data = tk_mapped_dataset(counting(tk, &source), double_input, NULL);
     tk_loader_desc desc = {.dataset = data, .batch_size = 4};
     CHECK(read_epoch(tk, tk_loader_create(tk, &desc)).noise[2] >= 4);
     desc.shuffle_buffer = 5;
@@ -140,7 +140,8 @@ TEST(stream_without_good_samples_is_an_error) {
     source = (counter){.size = 3, .bad = 7};
     read_epoch(tk, loader);
     CHECK_ERROR(tk, TK_ERR_FORMAT, "all 3 samples are bad");
-    desc.dataset = tk_stream_dataset(tk, &(tk_stream_desc){always_fail, restart_count, &source});
+    desc.dataset =
+        tk_stream_dataset(tk, &(tk_stream_dataset_desc){always_fail, restart_count, &source});
     loader = tk_loader_create(tk, &desc);
     read_epoch(tk, loader);
     CHECK_ERROR(tk, TK_ERR_USER, "no signal (in sample 0)");
@@ -167,12 +168,12 @@ TEST(stream_and_sampling_survive_each_refused_allocation) {
             for (tk_batch batch; tk_next_batch(loader, &batch);)
                 continue;
             tk_dataset *part = tk_stratified_split(numbered(own, 9, NULL), 0.3, 0).train;
-            desc.dataset = tk_cached_dataset(tk_map_dataset(part, double_input, NULL), NULL);
+            desc.dataset = tk_cached_dataset(tk_mapped_dataset(part, double_input, NULL), NULL);
             desc.balance_classes = true;
             desc.group_by_length = true;
         }
         failed = tk_failed(own);
-        CHECK_THAT(!failed || tk_error_kind(own) == TK_ERR_MEMORY, "%s", tk_error(own));
+        CHECK_THAT(!failed || tk_error_code_of(own) == TK_ERR_MEMORY, "%s", tk_error(own));
         tk_destroy(own);
         CHECK(heap.live_bytes == 0);
     }

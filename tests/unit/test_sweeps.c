@@ -197,10 +197,11 @@ TEST(loading_never_holds_a_whole_file) {
         tk_module *copy =
             way == 0 ? tk_load_model(own, scratch_path("square"), NULL) : square_mlp(own);
         if (way == 1)
-            tk_load_weights(copy, scratch_path("square/model.safetensors"));
+            tk_load_weights(copy, TK_FILE(scratch_path("square/model.safetensors")));
         if (way == 2)
-            tk_load_checkpoint(square_trainer(own, copy),
-                               &(tk_load_desc){.source = {scratch_path("square.checkpoint")}});
+            tk_load_checkpoint(
+                square_trainer(own, copy),
+                &(tk_checkpoint_desc){.source = {scratch_path("square.checkpoint")}});
         double held = (double)tk_memory(own).peak_in_use / MODEL_BYTES;
         CHECK_THAT(held < copies[way] + 0.3, "way %d holds %g models", way, held);
         const float *values = tk_floats(own, tk_weight(copy, "4.weight"));

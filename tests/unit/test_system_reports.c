@@ -192,7 +192,7 @@ TEST(system_reports_survive_the_refusal_of_any_allocation) {
         tk_add_callback(trainer, tk_system_metrics_monitor(own, NULL));
         tk_fit(trainer);
         was_refused = tk_failed(own);
-        CHECK(!was_refused || tk_error_kind(own) == TK_ERR_MEMORY);
+        CHECK(!was_refused || tk_error_code_of(own) == TK_ERR_MEMORY);
         tk_destroy(own);
         CHECK(heap.live_bytes == 0);
     }

@@ -261,7 +261,7 @@ TEST(table_survives_damage) {
         if (seed >= 120)
             flip_bytes(bytes, size, seed);
         tk_table *table = read_bytes(tk, bytes, size, (tk_table_format){0});
-        CHECK(table ? tk_row_count(table) > 0 : tk_error_kind(tk) == TK_ERR_FORMAT);
+        CHECK(table ? tk_row_count(table) > 0 : tk_error_code_of(tk) == TK_ERR_FORMAT);
         refused += !table;
         tk_clear_error(tk);
         tk_release(table);
@@ -279,7 +279,7 @@ TEST(table_survives_running_out_of_memory) {
                 tk_create(&(tk_context_desc){.threads = 1, .allocator = counting_allocator(&heap)});
             heap.fail_from = heap.requests + allowed;
             is_read = read_text(own, samples[i]) != NULL;
-            CHECK_THAT(is_read || tk_error_kind(own) == TK_ERR_MEMORY, "%s", tk_error(own));
+            CHECK_THAT(is_read || tk_error_code_of(own) == TK_ERR_MEMORY, "%s", tk_error(own));
             tk_destroy(own);
             CHECK(heap.live_bytes == 0);
         }

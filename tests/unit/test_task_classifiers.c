@@ -24,7 +24,7 @@ static tk_module *save_base(tk_context *tk, tk_head head, int labels, tk_texts n
     tk_task_flags task = {.model_type = "bert", .config_overrides = TINY};
     task.tokenizer_name = scratch_path("");
     tk_module *model = tk_pretrained_from_flags(tk, &task, head, labels).model;
-    tk_set_label_names(model, names.items, names.count);
+    tk_set_label_names(model, names);
     tk_save_model(model, scratch_path("base"));
     return model;
 }
@@ -57,16 +57,16 @@ TEST(labels_are_found_by_name_case_or_number) {
         CHECK(tk_label_index(model, strays[i]) == -1);
         CHECK_ERROR(tk, TK_ERR_ARGUMENT, "is not among the model's 3 classes");
     }
-    tk_set_label_names(model, NAMES("us", "US", "Été").items, 3);
+    tk_set_label_names(model, (tk_texts){3, NAMES("us", "US", "Été").items});
     CHECK(tk_label_index(model, " US\t") == 1 && tk_label_index(model, "Us") == 0);
     CHECK(tk_label_index(model, "éTÉ") == 2 && tk_label_index(model, "1") == 1);
-    tk_set_label_names(model, NAMES("1", "2", "x").items, 3);
+    tk_set_label_names(model, (tk_texts){3, NAMES("1", "2", "x").items});
     CHECK(tk_label_index(model, "2") == 1 && tk_label_index(model, "1.0") == 0);
     CHECK(tk_label_index(model, "0") == -1);
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "\"0\" is not among the model's 3 classes: 1, 2, x");
     model = tk_mlp(tk, &(tk_mlp_desc){.inputs = 1, .outputs = 2});
     CHECK(tk_label_count(model) == 0 && tk_label_count(NULL) == 0);
-    tk_set_label_names(model, NAMES("a", "b").items, 2);
+    tk_set_label_names(model, (tk_texts){2, NAMES("a", "b").items});
     CHECK(tk_label_count(model) == 2 && tk_label_index(model, "B") == 1);
 }
 
@@ -167,7 +167,7 @@ TEST(task_classifiers_survive_running_out_of_memory) {
         int label = tk_label_index(made.model, "B");
         tk_save_model(made.model, scratch_path("again"));
         has_failed = tk_failed(small);
-        bool is_sound = has_failed ? tk_error_kind(small) == TK_ERR_MEMORY : label == 1;
+        bool is_sound = has_failed ? tk_error_code_of(small) == TK_ERR_MEMORY : label == 1;
         has_failed = CHECK_THAT(is_sound, "%s", tk_error(small)) && has_failed;
         tk_destroy(small);
         CHECK(heap.live_bytes == 0);

@@ -248,8 +248,7 @@ TEST(task_flags_divide_the_ipus_into_replicas_and_stages) {
 #define WITH_TOKENIZER " --tokenizer_name @tokenizer "
 
 static void save_tokenizer(tk_context *tk, const char *folder, int size) {
-    tk_train_bpe_desc desc = {.texts = (const char *[]){"abcd abcd abcd", NULL},
-                              .vocabulary = size};
+    tk_bpe_desc desc = {.texts = (const char *[]){"abcd abcd abcd", NULL}, .vocabulary = size};
     tk_save_tokenizer(tk, tk_train_bpe(tk, &desc), scratch_path(folder));
 }
 
@@ -362,7 +361,7 @@ TEST(task_models_survive_running_out_of_memory) {
             tk_create(&(tk_context_desc){.threads = 1, .allocator = counting_allocator(&heap)});
         tk_pretrained made = tk_pretrained_from_flags(small, &flags->task, TK_HEAD_CAUSAL_LM, 0);
         has_failed = tk_failed(small);
-        bool is_sound = has_failed ? tk_error_kind(small) == TK_ERR_MEMORY && !made.model
+        bool is_sound = has_failed ? tk_error_code_of(small) == TK_ERR_MEMORY && !made.model
                                    : made.model && made.tokenizer;
         has_failed = CHECK_THAT(is_sound, "%s", tk_error(small)) && has_failed;
         tk_destroy(small);

@@ -54,8 +54,8 @@ static job *new_job(tk_context *tk, const char *folder) {
     made.run.per_device_eval_batch_size = 5;
     made.task.do_train = made.task.do_eval = made.task.do_predict = true;
     made.desc.pretrained = tiny_model(tk, TK_HEAD_SEQUENCE_CLASSIFICATION);
-    made.desc.sets[TK_TRAIN_SET] = made.desc.sets[TK_VALIDATION_SET] = set_of(tk, get_labelled);
-    made.desc.sets[TK_TEST_SET] = set_of(tk, get_unlabelled);
+    made.desc.sets[TK_TASK_TRAIN] = made.desc.sets[TK_TASK_VALIDATION] = set_of(tk, get_labelled);
+    made.desc.sets[TK_TASK_TEST] = set_of(tk, get_unlabelled);
     made.desc.user = &made;
     return &made;
 }
@@ -72,7 +72,7 @@ static double result(const char *key) {
 TEST(a_task_trains_evaluates_and_predicts) {
     job *j = new_job(tk, "out");
     j->task.max_predict_samples = 3;
-    tk_set_label_names(j->desc.pretrained.model, (const char *[]){"even", "o\tdd"}, 2);
+    tk_set_label_names(j->desc.pretrained.model, (tk_texts){2, (const char *[]){"even", "o\tdd"}});
     tk_run_task(tk, &j->flags, &j->desc);
     CHECK(result("eval_accuracy") == 1 && result("eval_samples") == ROWS);
     CHECK(result("train_samples") == ROWS && result("epoch") == 15);
@@ -99,7 +99,7 @@ TEST(a_task_that_only_evaluates_leaves_a_trainings_files_alone) {
     j->run.report_to = "csv";
     j->task.do_train = false;
     j->task.max_eval_samples = 7;
-    j->desc.sets[TK_TEST_SET] = set_of(tk, get_labelled);
+    j->desc.sets[TK_TASK_TEST] = set_of(tk, get_labelled);
     tk_run_task(tk, &j->flags, &j->desc);
     CHECK(result("eval_samples") == 7 && result("train_samples") == ROWS);
     CHECK(result("predict_loss") > 0 && result("predict_accuracy") >= 0);
@@ -132,7 +132,7 @@ TEST(a_task_resumes_only_with_the_same_labels) {
         CHECK(!tk_failed(tk));
         job *j = new_job(tk, "out");
         j->run.max_steps = 2;
-        tk_set_label_names(j->desc.pretrained.model, names[i], 2);
+        tk_set_label_names(j->desc.pretrained.model, (tk_texts){2, names[i]});
         tk_run_task(tk, &j->flags, &j->desc);
     }
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "trained on other labels");
@@ -175,8 +175,8 @@ TEST(a_tasks_own_scores_choose_the_best_model) {
     j->run.load_best_model_at_end = true;
     j->run.metric_for_best_model = "wer";
     j->run.greater_is_better = TK_SET(0);
-    j->desc.sets[TK_VALIDATION_SET] = set_of(tk, get_window);
-    j->desc.text_metric = TK_WER;
+    j->desc.sets[TK_TASK_VALIDATION] = set_of(tk, get_window);
+    j->desc.text_metric = TK_METRIC_WER;
     j->desc.on_batch = spell_worse_each_time;
     j->desc.on_end = count_pass;
     tk_run_task(tk, &j->flags, &j->desc);
@@ -205,7 +205,7 @@ TEST(a_tasks_table_warns_of_rows_that_stray_quotes_join) {
                            "text\tlabel\n\"so it began\t0\nplain\t1\nand ended\"\t0\nlast\t1\n"};
     for (int i = 0; i < 2; i++) {
         tk_task_flags task = {.train_file = write_file("rows.tsv", files[i], strlen(files[i]))};
-        CHECK(tk_row_count(tk_task_table(tk, &task, TK_TRAIN_SET)) == 2);
+        CHECK(tk_row_count(tk_task_table(tk, &task, TK_TASK_TRAIN)) == 2);
         CHECK((strstr(printed(), "line 2, has tabs and line ends") != NULL) == i);
     }
 }
@@ -229,7 +229,7 @@ TEST(a_language_task_has_a_perplexity) {
     job *j = new_job(tk, "out");
     j->task = (tk_task_flags){.do_eval = true};
     j->desc.pretrained = tiny_model(tk, TK_HEAD_MASKED_LM);
-    j->desc.sets[TK_VALIDATION_SET] = set_of(tk, get_masked);
+    j->desc.sets[TK_TASK_VALIDATION] = set_of(tk, get_masked);
     tk_run_task(tk, &j->flags, &j->desc);
     CHECK_NEAR(result("perplexity"), exp(result("eval_loss")), 1e-6);
 }
@@ -244,7 +244,7 @@ TEST(a_task_refuses_what_it_cannot_do) {
     job *j = new_job(tk, "out");
     tk_run_task(tk, &(tk_flags_desc){.run = &j->run}, &j->desc);
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "tk_add_task_flags");
-    j->desc.sets[TK_TEST_SET] = NULL;
+    j->desc.sets[TK_TASK_TEST] = NULL;
     tk_run_task(tk, &j->flags, &j->desc);
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "--do_predict needs --test_file");
     CHECK(count_files(scratch_path("")) == 0);
@@ -260,29 +260,30 @@ TEST(a_task_refuses_what_it_cannot_do) {
 
 TEST(a_task_numbers_a_sets_classes_as_the_model_does) {
     const char rows[] = "text,label\n\1,a\n\2,b\n";
-    tk_tokenized_table_desc table = {.source = {.data = rows, .size = sizeof rows - 1}};
+    tk_tokenized_dataset_desc table = {.source = {.data = rows, .size = sizeof rows - 1}};
     table.tokenizer = tk_byte_tokenizer(tk);
     double losses[2];
     job *j = new_job(tk, "out");
     j->task = (tk_task_flags){.do_eval = true, .max_eval_samples = 1};
-    j->desc.sets[TK_VALIDATION_SET] = tk_tokenized_table(tk, &table);
+    j->desc.sets[TK_TASK_VALIDATION] = tk_tokenized_dataset(tk, &table);
     for (int i = 0; i < 2; i++) {
-        tk_set_label_names(j->desc.pretrained.model, (const char *[]){"a", "b", "a"} + i, 2);
+        tk_set_label_names(j->desc.pretrained.model,
+                           (tk_texts){2, (const char *[]){"a", "b", "a"} + i});
         tk_run_task(tk, &j->flags, &j->desc);
         losses[i] = result("eval_loss");
     }
     CHECK_NEAR(exp(-losses[0]) + exp(-losses[1]), 1, 1e-5); // the probabilities of both classes
     CHECK(losses[0] != losses[1]);
 
-    tk_set_label_names(j->desc.pretrained.model, (const char *[]){"a", "c"}, 2);
+    tk_set_label_names(j->desc.pretrained.model, (tk_texts){2, (const char *[]){"a", "c"}});
     tk_run_task(tk, &j->flags, &j->desc);
     CHECK(strstr(tk_error(tk), "\"b\"") && strstr(tk_error(tk), "validation set"));
     tk_clear_error(tk);
 
     const char more[] = "text,label\n\1,a\n\2,b\n\3,c\n";
-    table.source = (tk_source){.data = more, .size = sizeof more - 1};
-    j->desc.sets[TK_VALIDATION_SET] = tk_tokenized_table(tk, &table);
-    tk_set_label_names(j->desc.pretrained.model, NULL, 0);
+    table.source = TK_MEMORY(more, sizeof more - 1);
+    j->desc.sets[TK_TASK_VALIDATION] = tk_tokenized_dataset(tk, &table);
+    tk_set_label_names(j->desc.pretrained.model, (tk_texts){0, NULL});
     tk_run_task(tk, &j->flags, &j->desc);
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "2 classes without names, but the data has 3");
 }
@@ -307,7 +308,7 @@ TEST(a_task_survives_any_failing_allocation) {
         heap.fail_from = heap.requests + refused;
         tk_run_task(own, &j->flags, &j->desc);
         has_failed = tk_failed(own);
-        CHECK_THAT(!has_failed || tk_error_kind(own) == TK_ERR_MEMORY, "%s", tk_error(own));
+        CHECK_THAT(!has_failed || tk_error_code_of(own) == TK_ERR_MEMORY, "%s", tk_error(own));
         tk_destroy(own);
         CHECK(heap.live_bytes == 0);
     }

@@ -4,7 +4,7 @@
 
 static tk_table *table_of(tk_context *tk, const char *name, const char *text) {
     tk_task_flags task = {.train_file = write_file(name, text, strlen(text))};
-    return tk_task_table(tk, &task, TK_TRAIN_SET);
+    return tk_task_table(tk, &task, TK_TASK_TRAIN);
 }
 
 // Whether these are the items, each followed by a bar.
@@ -21,7 +21,7 @@ static bool is(const char *text, const char *expected) {
                       expected);
 }
 
-static tk_texts list_in(tk_context *tk, const char *cell, tk_list_desc desc) {
+static tk_texts list_in(tk_context *tk, const char *cell, tk_cell_list_desc desc) {
     const char *file = tk_format_text(tk, "n,cell\n1,%s\n", tk_quote(tk, cell, TK_QUOTE_CELL));
     return tk_cell_list(table_of(tk, "list.csv", file), 0, 1, &desc);
 }
@@ -47,21 +47,21 @@ TEST(texts_are_formatted_and_quoted_within_a_scope) {
 
 TEST(task_files_follow_the_work_that_is_asked_for) {
     tk_task_flags task = {.train_file = "a", .validation_file = "b", .test_file = "c"};
-    is(tk_task_file(tk, &task, TK_TRAIN_SET), "a");
-    CHECK(!tk_task_file(tk, &task, TK_VALIDATION_SET) && !tk_task_table(tk, &task, TK_TEST_SET));
+    is(tk_task_file(tk, &task, TK_TASK_TRAIN), "a");
+    CHECK(!tk_task_file(tk, &task, TK_TASK_VALIDATION) && !tk_task_table(tk, &task, TK_TASK_TEST));
     task.do_eval = task.do_predict = true;
-    is(tk_task_file(tk, &task, TK_VALIDATION_SET), "b");
-    is(tk_task_file(tk, &task, TK_TEST_SET), "c");
+    is(tk_task_file(tk, &task, TK_TASK_VALIDATION), "b");
+    is(tk_task_file(tk, &task, TK_TASK_TEST), "c");
     task.validation_file = NULL; // the training set may be split
-    CHECK(!tk_task_file(tk, &task, TK_VALIDATION_SET) && !tk_failed(tk));
+    CHECK(!tk_task_file(tk, &task, TK_TASK_VALIDATION) && !tk_failed(tk));
     task.test_file = NULL;
-    CHECK(!tk_task_file(tk, &task, TK_TRAIN_SET));
+    CHECK(!tk_task_file(tk, &task, TK_TASK_TRAIN));
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "--do_predict needs --test_file");
     task.train_file = NULL;
-    tk_task_file(tk, &task, TK_VALIDATION_SET);
+    tk_task_file(tk, &task, TK_TASK_VALIDATION);
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "--do_eval needs --validation_file");
     task.do_train = true;
-    tk_task_table(tk, &task, TK_TRAIN_SET);
+    tk_task_table(tk, &task, TK_TASK_TRAIN);
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "--do_train needs --train_file");
 }
 
@@ -120,7 +120,7 @@ TEST(cells_hold_lists_in_json_or_as_python_prints_them) {
         {"{\"text\": null}", "", "text"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++)
-        are(list_in(tk, cases[i][0], (tk_list_desc){cases[i][2], cases[i][3]}), cases[i][1]);
+        are(list_in(tk, cases[i][0], (tk_cell_list_desc){cases[i][2], cases[i][3]}), cases[i][1]);
     tk_table *numbers =
         tk_read_table(tk, &(tk_table_desc){.source = {NULL, "y\n10\n2.5\n10\n", 12}});
     are(tk_cell_list(numbers, 1, 0, NULL), "2.5|");
@@ -144,7 +144,7 @@ TEST(broken_lists_are_refused_with_their_line) {
         {"hello", "no JSON object", "en"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
-        are(list_in(tk, cases[i][0], (tk_list_desc){.key = cases[i][2]}), "");
+        are(list_in(tk, cases[i][0], (tk_cell_list_desc){.key = cases[i][2]}), "");
         CHECK_THAT(strstr(tk_error(tk), "list.csv\", line 2)"), "%s", cases[i][0]);
         CHECK_ERROR(tk, TK_ERR_FORMAT, cases[i][1]);
     }
@@ -163,9 +163,11 @@ TEST(any_texts_survive_as_a_list_and_damage_gives_an_error_at_most) {
         }
         const char *quoted = tk_quote(tk, text, TK_QUOTE_JSON);
         const char *object = tk_format_text(tk, "{%s: 1, \"k\": [%s, 2]}", quoted, quoted);
-        are(list_in(tk, object, (tk_list_desc){.key = "k"}), tk_format_text(tk, "%s|2|", text));
-        list_in(tk, tk_format_text(tk, "[%s]", text), (tk_list_desc){round % 2 ? "1" : NULL, ","});
-        CHECK(!tk_failed(tk) || tk_error_kind(tk) == TK_ERR_FORMAT);
+        are(list_in(tk, object, (tk_cell_list_desc){.key = "k"}),
+            tk_format_text(tk, "%s|2|", text));
+        list_in(tk, tk_format_text(tk, "[%s]", text),
+                (tk_cell_list_desc){round % 2 ? "1" : NULL, ","});
+        CHECK(!tk_failed(tk) || tk_error_code_of(tk) == TK_ERR_FORMAT);
         tk_clear_error(tk);
         tk_scope_end(tk, scope);
     }
@@ -173,7 +175,7 @@ TEST(any_texts_survive_as_a_list_and_damage_gives_an_error_at_most) {
 
 TEST(classes_are_distinct_and_sorted_and_rows_take_the_blame) {
     tk_table *table = table_of(tk, "a.csv", "x,y\n1,\"['b', ' a']\"\n\n2,10; b\n3,\n4,9\n");
-    are(tk_column_classes(table, 1, &(tk_list_desc){.separators = ";"}), "9|10|a|b|");
+    are(tk_column_classes(table, 1, &(tk_cell_list_desc){.separators = ";"}), "9|10|a|b|");
     are(tk_column_classes(NULL, 0, NULL), "");
     tk_fail_at_row(table, 1, "bad %900d", 1);
     CHECK_ERROR(tk, TK_ERR_USER, "a.csv\", line 4)");
@@ -194,11 +196,11 @@ TEST(task_tables_survive_running_out_of_memory) {
         tk_context *small =
             tk_create(&(tk_context_desc){.threads = 1, .allocator = counting_allocator(&heap)});
         tk_table *table = table_of(small, "a.csv", text);
-        tk_texts classes = tk_column_classes(table, 1, &(tk_list_desc){.key = "k"});
-        tk_texts items = tk_cell_list(table, 0, 0, &(tk_list_desc){.separators = " "});
+        tk_texts classes = tk_column_classes(table, 1, &(tk_cell_list_desc){.key = "k"});
+        tk_texts items = tk_cell_list(table, 0, 0, &(tk_cell_list_desc){.separators = " "});
         const char *last = tk_quote(small, tk_format_text(small, "%d", items.count), TK_QUOTE_JSON);
         has_failed = tk_failed(small);
-        bool is_sound = has_failed ? tk_error_kind(small) == TK_ERR_MEMORY && !last[0]
+        bool is_sound = has_failed ? tk_error_code_of(small) == TK_ERR_MEMORY && !last[0]
                                    : are(classes, "a|b|c|") && is(last, "\"1\"");
         has_failed = CHECK_THAT(is_sound, "%s", tk_error(small)) && has_failed;
         tk_destroy(small);

@@ -185,7 +185,7 @@ TEST(own_ops_join_the_tape_and_can_be_checked) {
 TEST(the_first_op_to_make_a_nan_is_named) {
     tk_tensor zero = tk_require_grad(tk, FLOATS(tk, S(1), 0));
     CHECK(isnan(tk_item(tk, tk_div(tk, zero, zero))));
-    tk_detect_nan(tk, true);
+    tk_set_nan_detection(tk, true);
     tk_relu(tk, tk_div(tk, tk_relu(tk, zero), zero));
     CHECK_ERROR(tk, TK_ERR_NUMERIC, "tk_div: the result [1] holds a NaN");
 
@@ -202,13 +202,13 @@ TEST(the_first_op_to_make_a_nan_is_named) {
 }
 
 TEST(tensors_print_in_logical_order_and_shorten) {
-    tk_print(tk, INTS(tk, S(2, 2), 1, 2, 3, -4));
+    tk_print_tensor(tk, INTS(tk, S(2, 2), 1, 2, 3, -4));
     CHECK(strcmp(printed(), "int32 [2, 2]\n[[     1,     2],\n [     3,    -4]]\n") == 0);
-    tk_print(tk, FLOATS(tk, S(9), 0.5f, 2, 3, 4, 5, 6, 7, 8, 9));
+    tk_print_tensor(tk, FLOATS(tk, S(9), 0.5f, 2, 3, 4, 5, 6, 7, 8, 9));
     CHECK(strstr(
         printed(),
         "float32 [9]\n[       0.5,         2,         3, ...,         7,         8,         9]\n"));
-    tk_print(tk, tk_avg_pool2d(tk, FLOATS(tk, S(1, 2, 1, 2), 1, 2, 3, 4),
-                               &(tk_pool2d_desc){.kernel = {1}}));
+    tk_print_tensor(tk, tk_avg_pool2d(tk, FLOATS(tk, S(1, 2, 1, 2), 1, 2, 3, 4),
+                                      &(tk_pool2d_desc){.kernel = {1}}));
     CHECK(strstr(printed(), "[[[[         1,         2]],\n  [[         3,         4]]]]\n"));
 }

@@ -216,7 +216,7 @@ TEST(text_becomes_a_shard_in_bounded_memory_with_no_word_cut) {
                                  .vocabulary = 8,
                                  .block_size = 2 * LINES - 1};
     const char *shard_path = scratch_path("words.npy");
-    CHECK(tk_write_tokens(small, &desc, shard_path) == 2LL * LINES);
+    CHECK(tk_save_tokens(small, shard_path, &desc) == 2LL * LINES);
     tk_destroy(small);
     tk_dataset *shard = blocks_of(tk, shard_path, TK_TOKENS_TEXT, desc.block_size);
     tk_tensor direct = field_of(tk, tk_text_dataset(tk, &desc), 0, "input");
@@ -226,7 +226,7 @@ TEST(text_becomes_a_shard_in_bounded_memory_with_no_word_cut) {
         wrong += ids[i] != (i % 2 ? 7 : 3);
     CHECK(ids && wrong == 0);
     // Writing it anew does not disturb those who have it open.
-    CHECK(tk_write_tokens(tk, &(tk_text_dataset_desc){.source = {NULL, "ab", 2}}, shard_path) == 2);
+    CHECK(tk_save_tokens(tk, shard_path, &(tk_text_dataset_desc){.source = {NULL, "ab", 2}}) == 2);
     CHECK(same_bits(tk, direct, field_of(tk, shard, 0, "input")));
 }
 
@@ -235,14 +235,14 @@ TEST(text_shard_is_left_alone_by_a_failed_write) {
     const char *path = write_file("kept/old.npy", "old", 3);
     tk_text_dataset_desc desc = {
         .source = {NULL, "a bcd", 5}, .tokenizer = length_tokenizer(tk), .vocabulary = 3};
-    CHECK(tk_write_tokens(tk, &desc, path) == 0);
+    CHECK(tk_save_tokens(tk, path, &desc) == 0);
     CHECK_ERROR(tk, TK_ERR_FORMAT, "the id 3 for token 1");
     desc.source.data = "a bc!";
-    tk_write_tokens(tk, &desc, path);
+    tk_save_tokens(tk, path, &desc);
     CHECK_ERROR(tk, TK_ERR_USER, "no shouting (in \"(memory)\"");
     desc.source.data = "a b c";
     rlim_t limit = limit_file_size(100);
-    tk_write_tokens(tk, &desc, path);
+    tk_save_tokens(tk, path, &desc);
     limit_file_size(limit);
     CHECK_ERROR(tk, TK_ERR_FILE, "old.npy");
     CHECK(strcmp(read_file(path).bytes, "old") == 0 && count_files(scratch_path("kept")) == 1);
@@ -250,7 +250,7 @@ TEST(text_shard_is_left_alone_by_a_failed_write) {
 
 TEST(text_shards_survive_flipped_and_cut_bytes) {
     const char *path = scratch_path("small.npy");
-    tk_write_tokens(tk, &(tk_text_dataset_desc){.source = {NULL, "a few bytes", 11}}, path);
+    tk_save_tokens(tk, path, &(tk_text_dataset_desc){.source = {NULL, "a few bytes", 11}});
     contents whole = read_file(path);
     int refused = 0;
     for (size_t seed = 0; seed < 600; seed++) {
@@ -261,7 +261,7 @@ TEST(text_shards_survive_flipped_and_cut_bytes) {
         tk_dataset *shard = tk_text_dataset(
             tk, &(tk_text_dataset_desc){.source = {NULL, bytes, size}, .block_size = 10});
         CHECK(shard ? tk_exists(tk, field_of(tk, shard, 0, "target"))
-                    : tk_error_kind(tk) == TK_ERR_FORMAT);
+                    : tk_error_code_of(tk) == TK_ERR_FORMAT);
         refused += !shard;
         tk_clear_error(tk);
         tk_release(shard);
@@ -293,14 +293,14 @@ TEST(text_and_series_leak_nothing_when_memory_runs_out) {
                                      .tokenizer = length_tokenizer(tk),
                                      .block_size = 1};
         tk_ordered_split(tk_text_dataset(tight, &desc), 0.5);
-        tk_write_tokens(tight, &desc, scratch_path("oom.npy"));
+        tk_save_tokens(tight, scratch_path("oom.npy"), &desc);
         tk_window_dataset_desc windows = {
             .data = series, .steps = 10, .window = 2, .skip_missing = true};
         tk_ordered_split(tk_window_dataset(tight, &windows), 0.5);
         tk_ring_dataset(tk_ring_create(tight, &(tk_ring_desc){4, {{.name = "x"}, {.name = "y"}}}),
                         4, 0);
         has_failed = tk_failed(tight);
-        CHECK(!has_failed || tk_error_kind(tight) == TK_ERR_MEMORY);
+        CHECK(!has_failed || tk_error_code_of(tight) == TK_ERR_MEMORY);
         tk_destroy(tight);
         CHECK(heap.live_bytes == 0);
     }

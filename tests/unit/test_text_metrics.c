@@ -19,17 +19,17 @@ static double score(tk_text_tally tally, const char *name) {
 
 TEST(squad_takes_the_best_reference) {
     const char *answers[] = {"The Eiffel Tower!", "a tower in Paris"};
-    tk_text_tally tally = {.metric = TK_SQUAD};
+    tk_text_tally tally = {.metric = TK_METRIC_SQUAD};
     CHECK(tk_text_scores_of(&tally).count == 0);
     tk_tally_text(tk, &tally, "eiffel  tower", answers, 2);
     tk_tally_text(tk, &tally, "in Paris", answers, 2);
     CHECK_NEAR(score(tally, "exact_match"), 50, 1e-9);
     CHECK_NEAR(score(tally, "f1"), 90, 1e-9);
-    CHECK(score(tally_of(tk, TK_SQUAD, "ΟΔΟΣ", "οδος"), "exact_match") == 100);
-    CHECK(score(tally_of(tk, TK_SQUAD, "", "the"), "f1") == 0);
-    CHECK(score(tally_of(tk, TK_SQUAD_V2, "", "the"), "f1") == 100);
+    CHECK(score(tally_of(tk, TK_METRIC_SQUAD, "ΟΔΟΣ", "οδος"), "exact_match") == 100);
+    CHECK(score(tally_of(tk, TK_METRIC_SQUAD, "", "the"), "f1") == 0);
+    CHECK(score(tally_of(tk, TK_METRIC_SQUAD_V2, "", "the"), "f1") == 100);
 
-    tally = tally_of(tk, TK_SQUAD_V2, "", "Paris");
+    tally = tally_of(tk, TK_METRIC_SQUAD_V2, "", "Paris");
     CHECK(score(tally, "NoAns_total") == -1);
     tk_tally_text(tk, &tally, "", NULL, 0);
     CHECK(score(tally, "exact") == 50 && score(tally, "total") == 2);
@@ -37,8 +37,8 @@ TEST(squad_takes_the_best_reference) {
 }
 
 TEST(rouge_stems_and_ends_sentences_at_newlines) {
-    tk_text_tally tally =
-        tally_of(tk, TK_ROUGE, "Dogs barked.\nCats are running", "The cat runs.\nA dog barks.");
+    tk_text_tally tally = tally_of(tk, TK_METRIC_ROUGE, "Dogs barked.\nCats are running",
+                                   "The cat runs.\nA dog barks.");
     CHECK_NEAR(score(tally, "rouge1"), 72.7273, 1e-9);
     CHECK_NEAR(score(tally, "rouge2"), 22.2222, 1e-9);
     CHECK_NEAR(score(tally, "rougeL"), 36.3636, 1e-9);
@@ -47,15 +47,16 @@ TEST(rouge_stems_and_ends_sentences_at_newlines) {
 
 TEST(bleu_and_error_rates_pool_their_counts) {
     // 4 of 5 tokens, 2 of 4 pairs, 1 of 3 triples and neither of 2 quadruples, against 6 tokens.
-    tk_text_tally tally = tally_of(tk, TK_BLEU, "it costs 3.5 euros.", "it costs 3.5 dollars now.");
+    tk_text_tally tally =
+        tally_of(tk, TK_METRIC_BLEU, "it costs 3.5 euros.", "it costs 3.5 dollars now.");
     CHECK_NEAR(score(tally, "bleu"), 100 * exp(-0.2) * pow(0.8 / 2 / 3 / 4, 0.25), 1e-9);
-    tally = tally_of(tk, TK_WER, "a cat sat down", "the cat  sat");
-    tk_text_tally other = tally_of(tk, TK_WER, "yes", " yes");
+    tally = tally_of(tk, TK_METRIC_WER, "a cat sat down", "the cat  sat");
+    tk_text_tally other = tally_of(tk, TK_METRIC_WER, "yes", " yes");
     for (int i = 0; i < TK_TEXT_COUNTS; i++)
         tally.counts[i] += other.counts[i];
     CHECK(score(tally, "wer") == 0.5);
-    CHECK(score(tally_of(tk, TK_CER, "cafe", "café"), "cer") == 0.25);
-    CHECK(score(tally_of(tk, TK_WER, "a b", ""), "wer") == 2);
+    CHECK(score(tally_of(tk, TK_METRIC_CER, "cafe", "café"), "cer") == 0.25);
+    CHECK(score(tally_of(tk, TK_METRIC_WER, "a b", ""), "wer") == 2);
 }
 
 TEST(sentences_do_not_end_at_titles_or_initials) {
@@ -76,9 +77,9 @@ TEST(any_bytes_match_themselves) {
             state = state * 1664525 + 1013904223;
             text[i] = bytes[(state >> 16) % (sizeof bytes - 1)];
         }
-        int metric = TK_SQUAD + round % 6;
+        int metric = TK_METRIC_SQUAD + round % 6;
         tk_text_tally tally = tally_of(tk, metric, text, text);
-        CHECK_NEAR(tk_text_scores_of(&tally).values[0], metric < TK_WER ? 100 : 0, 1e-9);
+        CHECK_NEAR(tk_text_scores_of(&tally).values[0], metric < TK_METRIC_WER ? 100 : 0, 1e-9);
         CHECK(strlen(tk_split_sentences(tk, text)) == strlen(text));
     }
 }
@@ -86,31 +87,32 @@ TEST(any_bytes_match_themselves) {
 TEST(text_metrics_refuse_bad_and_long_input) {
     tally_of(tk, 0, "a", "a");
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "the tally's metric");
-    tally_of(tk, TK_BLEU, NULL, "a");
+    tally_of(tk, TK_METRIC_BLEU, NULL, "a");
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "the prediction is missing");
-    tally_of(tk, TK_BLEU, "a", NULL);
+    tally_of(tk, TK_METRIC_BLEU, "a", NULL);
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "a reference is missing");
-    tk_tally_text(tk, &(tk_text_tally){.metric = TK_WER}, "a", (const char *[]){"a", "b"}, 2);
+    tk_tally_text(tk, &(tk_text_tally){.metric = TK_METRIC_WER}, "a", (const char *[]){"a", "b"},
+                  2);
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "the number of references");
-    tk_tally_text(tk, &(tk_text_tally){.metric = TK_SQUAD}, "a", NULL, 0);
+    tk_tally_text(tk, &(tk_text_tally){.metric = TK_METRIC_SQUAD}, "a", NULL, 0);
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "the number of references");
 
     static char text[(1 << 20) + 2];
     memset(text, 'y', sizeof text - 1);
-    tally_of(tk, TK_ROUGE, "a", text);
+    tally_of(tk, TK_METRIC_ROUGE, "a", text);
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "a reference has 1048577 bytes");
-    CHECK(score(tally_of(tk, TK_ROUGE, "a", text + 1), "rouge1") == 0);
+    CHECK(score(tally_of(tk, TK_METRIC_ROUGE, "a", text + 1), "rouge1") == 0);
     text[2 * 32769] = 0;
     for (int i = 0; i < 32769; i++)
         text[2 * i] = ' ';
-    for (int metric = TK_ROUGE; metric <= TK_WER; metric += 2) {
+    for (int metric = TK_METRIC_ROUGE; metric <= TK_METRIC_WER; metric += 2) {
         CHECK(tally_of(tk, metric, text, text).counts[0] == 0);
         CHECK_ERROR(tk, TK_ERR_ARGUMENT, "32769 and 32769 tokens are too long to align");
     }
 }
 
 TEST(text_metrics_survive_every_failed_allocation) {
-    for (int metric = TK_SQUAD; metric <= TK_CER; metric++) {
+    for (int metric = TK_METRIC_SQUAD; metric <= TK_METRIC_CER; metric++) {
         bool was_refused = true;
         for (int refused = 1; was_refused; refused++) {
             counted_heap heap = {0};
@@ -120,7 +122,7 @@ TEST(text_metrics_survive_every_failed_allocation) {
             const char *text = tk_split_sentences(own, "One cat ran. Two dogs sat on it.");
             tk_text_tally tally = tally_of(own, metric, text, "Two cats ran.\nOne dog sat.");
             was_refused = tk_failed(own);
-            CHECK(was_refused ? tk_error_kind(own) == TK_ERR_MEMORY : refused > 3);
+            CHECK(was_refused ? tk_error_code_of(own) == TK_ERR_MEMORY : refused > 3);
             CHECK(tally.counts[0] == !was_refused);
             tk_destroy(own);
             CHECK(heap.live_bytes == 0);

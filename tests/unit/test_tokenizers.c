@@ -44,7 +44,7 @@ static const char *const llama =
 
 static tk_tokenizer *from_json(tk_context *tk, const char *text) {
     quoted_json json = quoted(text);
-    return tk_read_tokenizer(tk, (tk_source){.data = json.text, .size = strlen(json.text)});
+    return tk_read_tokenizer(tk, TK_MEMORY(json.text, strlen(json.text)));
 }
 
 #define TOKENIZE(text, ...) tk_tokenize(tk, tokenizer, text, &(tk_tokenize_desc){__VA_ARGS__})
@@ -57,9 +57,10 @@ TEST(word_pieces_know_their_words_and_bytes) {
     CHECK_VALUES(tk, tokens.offsets, 0, 0, 0, 0, 5, 6, 7, 7, 8, 8, 9, 9, 10, 11, 14, 15, 18);
     CHECK(has_shape(tk, tokens.offsets, TK_SHAPE(8, 2)));
     tk_tensor ids = tk_encode(tk, tokenizer, "ab c.");
-    CHECK(strcmp(tk_decode(tk, tokenizer, ids), "[CLS] ab c.") == 0);
-    CHECK(strcmp(tk_decode_plain(tk, tokenizer, ids), "ab c.") == 0);
-    CHECK(strcmp(tk_decode(tk, tokenizer, INTS(tk, TK_SHAPE(3), -100, 4, 99)), "a") == 0);
+    CHECK(strcmp(tk_decode(tk, tokenizer, ids, NULL), "[CLS] ab c.") == 0);
+    CHECK(strcmp(tk_decode(tk, tokenizer, ids, &(tk_decode_desc){.skip_special_tokens = true}),
+                 "ab c.") == 0);
+    CHECK(strcmp(tk_decode(tk, tokenizer, INTS(tk, TK_SHAPE(3), -100, 4, 99), NULL), "a") == 0);
     tokens = TOKENIZE(NULL, .words = (const char *[]){"a.", "", "cb", NULL});
     CHECK_VALUES(tk, tokens.word_ids, 0, -1, 0, 0, 2, 2);
     CHECK_VALUES(tk, tokens.offsets, 0, 0, 0, 0, 1, 1, 2, 0, 1, 1, 2);
@@ -118,7 +119,9 @@ TEST(the_byte_tokenizer_has_windows_and_offsets_too) {
     CHECK_VALUES(tk, tokens.ids, 0, 'a', 'b', 'c', 0);
     CHECK_VALUES(tk, tokens.offsets, 0, 0, 1, 1, 2, 2, 3, 0, 0);
     CHECK(tk_tokenizer_info_of(tokenizer).vocabulary == 256 && !tk_token_text(tokenizer, 'a'));
-    CHECK(strcmp(tk_decode_plain(tk, tokenizer, tk_encode(tk, tokenizer, "ab")), "ab") == 0);
+    CHECK(strcmp(tk_decode(tk, tokenizer, tk_encode(tk, tokenizer, "ab"),
+                           &(tk_decode_desc){.skip_special_tokens = true}),
+                 "ab") == 0);
 }
 
 TEST(merges_go_by_rank_and_offsets_lose_their_spaces) {
@@ -126,12 +129,12 @@ TEST(merges_go_by_rank_and_offsets_lose_their_spaces) {
     tk_tokens tokens = tk_tokenize(tk, tokenizer, "aaaaaaa b <mask>", NULL);
     CHECK_VALUES(tk, tokens.ids, 0, 0, 7, 5, 2, 6, 8, 1);
     CHECK_VALUES(tk, tokens.offsets, 0, 0, 0, 0, 4, 4, 6, 6, 7, 8, 9, 10, 16, 0, 0);
-    CHECK(strcmp(tk_decode(tk, tokenizer, tokens.ids), "<s>aaaaaaa b<mask></s>") == 0);
+    CHECK(strcmp(tk_decode(tk, tokenizer, tokens.ids, NULL), "<s>aaaaaaa b<mask></s>") == 0);
     tokenizer = from_json(tk, llama);
     tk_tensor ids = tk_encode(tk, tokenizer, "a \xc3\xa9xy");
     CHECK_VALUES(tk, ids, 0, 3, 1, 4, 5, 0);
-    CHECK(strcmp(tk_decode(tk, tokenizer, ids), "a \xc3\xa9?") == 0);
-    CHECK(strcmp(tk_decode(tk, tokenizer, INTS(tk, TK_SHAPE(2), 5, 4)), BAD BAD) == 0);
+    CHECK(strcmp(tk_decode(tk, tokenizer, ids, NULL), "a \xc3\xa9?") == 0);
+    CHECK(strcmp(tk_decode(tk, tokenizer, INTS(tk, TK_SHAPE(2), 5, 4), NULL), BAD BAD) == 0);
 }
 
 TEST(a_word_of_a_megabyte_does_not_hang) {
@@ -173,7 +176,7 @@ TEST(what_a_tokenizer_file_lacks_or_needs_is_named) {
         CHECK(!from_json(tk, cases[i][0]));
         CHECK_ERROR(tk, TK_ERR_FORMAT, cases[i][1]);
     }
-    tk_read_tokenizer(tk, (tk_source){.path = scratch_path("absent.json")});
+    tk_read_tokenizer(tk, TK_FILE(scratch_path("absent.json")));
     CHECK_ERROR(tk, TK_ERR_FILE, "absent.json");
 }
 
@@ -186,7 +189,7 @@ static bool stays_within(tk_context *tk, const tk_tokenizer *tokenizer, const ch
     for (int64_t i = 0; i < tk_numel(tk, tokens.offsets); i += 2)
         fits &=
             offsets[i] >= 0 && offsets[i] <= offsets[i + 1] && offsets[i + 1] <= (int)strlen(text);
-    tk_decode(tk, tokenizer, tk_encode(tk, tokenizer, text));
+    tk_decode(tk, tokenizer, tk_encode(tk, tokenizer, text), NULL);
     return fits;
 }
 
@@ -218,8 +221,8 @@ TEST(a_damaged_tokenizer_file_is_refused_or_works) {
         quoted_json json = quoted(all[seed / 3 % 3]);
         size_t size = strlen(json.text);
         flip_bytes((unsigned char *)json.text, size, seed);
-        tk_tokenizer *tokenizer = tk_read_tokenizer(tk, (tk_source){NULL, json.text, size});
-        CHECK(tokenizer || tk_error_kind(tk) == TK_ERR_FORMAT);
+        tk_tokenizer *tokenizer = tk_read_tokenizer(tk, TK_MEMORY(json.text, size));
+        CHECK(tokenizer || tk_error_code_of(tk) == TK_ERR_FORMAT);
         accepted += tokenizer != NULL;
         CHECK(stays_within(tk, tokenizer, MIXED_TEXT));
         tk_clear_error(tk);
@@ -239,7 +242,7 @@ TEST(tokenizing_survives_the_refusal_of_any_allocation) {
                 tk_create(&(tk_context_desc){.threads = 1, .allocator = counting_allocator(&heap)});
             CHECK(stays_within(own, from_json(own, all[kind]), MIXED_TEXT MIXED_TEXT));
             was_refused = tk_failed(own);
-            CHECK(!was_refused || tk_error_kind(own) == TK_ERR_MEMORY);
+            CHECK(!was_refused || tk_error_code_of(own) == TK_ERR_MEMORY);
             tk_destroy(own);
             CHECK(heap.live_bytes == 0);
         }
@@ -250,8 +253,9 @@ static void *encode_often(void *tokenizer) {
     tk_context *tk = tk_create(&(tk_context_desc){.threads = 1});
     bool is_same = true;
     for (int i = 0; i < 300; i++)
-        is_same &=
-            !strcmp(tk_decode_plain(tk, tokenizer, tk_encode(tk, tokenizer, "AB c")), "ab c");
+        is_same &= !strcmp(tk_decode(tk, tokenizer, tk_encode(tk, tokenizer, "AB c"),
+                                     &(tk_decode_desc){.skip_special_tokens = true}),
+                           "ab c");
     tk_destroy(tk);
     return is_same ? tokenizer : NULL;
 }

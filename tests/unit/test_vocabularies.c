@@ -16,7 +16,7 @@ static tk_tokenizer *read_parts(tk_context *tk, const char *normalizer, const ch
     snprintf(json, sizeof json, "{'normalizer': %s, 'model': {%s}}", normalizer, model);
     for (char *at = json; (at = strchr(at, '\'')) != NULL;)
         *at = '"';
-    return tk_read_tokenizer(tk, (tk_source){.data = json, .size = strlen(json)});
+    return tk_read_tokenizer(tk, TK_MEMORY(json, strlen(json)));
 }
 
 static const char unigram[] = "'unk_id': 0, 'vocab': [['?', 0], ['a', -2], ['b', -2], ['ab', -3]]";
@@ -89,16 +89,26 @@ TEST(vocab_txt_loads_with_its_settings) {
 
 TEST(clean_text_follows_the_tokenizers_setting) {
     tk_tokenizer *bytes = tk_byte_tokenizer(tk);
-    CHECK(strcmp(tk_decode_clean(tk, bytes, tk_encode(tk, bytes, "\n a ,\xc2\xa0")), "a ,") == 0);
-    CHECK(strcmp(tk_decode_clean(tk, bytes, tk_encode(tk, bytes, "  ")), "") == 0);
+    CHECK(strcmp(tk_decode(tk, bytes, tk_encode(tk, bytes, "\n a ,\xc2\xa0"),
+                           &(tk_decode_desc){.skip_special_tokens = true, .clean_up = true}),
+                 "a ,") == 0);
+    CHECK(strcmp(tk_decode(tk, bytes, tk_encode(tk, bytes, "  "),
+                           &(tk_decode_desc){.skip_special_tokens = true, .clean_up = true}),
+                 "") == 0);
     write_text("tokenizer.json", "{\"model\": {\"type\": \"Unigram\", \"vocab\": [[\"I\", 0], "
                                  "[\"do\", 0], [\"not\", 0], [\"n't\", 0], [\".\", 0]]}}");
     tk_tensor ids = tk_from_ints(tk, (int32_t[]){0, 1, 2, 1, 3, 4}, TK_SHAPE(6));
-    CHECK(strcmp(tk_decode_clean(tk, load_scratch(tk), ids), "I do not do n't .") == 0);
+    CHECK(strcmp(tk_decode(tk, load_scratch(tk), ids,
+                           &(tk_decode_desc){.skip_special_tokens = true, .clean_up = true}),
+                 "I do not do n't .") == 0);
     write_text("tokenizer_config.json", "{\"clean_up_tokenization_spaces\": true}");
     tk_save_tokenizer(tk, load_scratch(tk), scratch_path("."));
-    CHECK(strcmp(tk_decode_clean(tk, load_scratch(tk), ids), "I do not don't.") == 0);
-    CHECK(strcmp(tk_decode_clean(tk, NULL, ids), "") == 0);
+    CHECK(strcmp(tk_decode(tk, load_scratch(tk), ids,
+                           &(tk_decode_desc){.skip_special_tokens = true, .clean_up = true}),
+                 "I do not don't.") == 0);
+    CHECK(strcmp(tk_decode(tk, NULL, ids,
+                           &(tk_decode_desc){.skip_special_tokens = true, .clean_up = true}),
+                 "") == 0);
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "the tokenizer");
 }
 
@@ -141,23 +151,21 @@ TEST(damaged_files_of_tokenizers_are_named) {
 static const char *const texts[] = {"low lower lowest", "aaaa \"low\"\n", NULL};
 
 TEST(a_trained_vocabulary_encodes_any_text_and_loads_again) {
-    tk_tokenizer *trained =
-        tk_train_bpe(tk, &(tk_train_bpe_desc){.texts = texts, .vocabulary = 259});
+    tk_tokenizer *trained = tk_train_bpe(tk, &(tk_bpe_desc){.texts = texts, .vocabulary = 259});
     tk_save_tokenizer(tk, trained, scratch_path("new"));
     tk_tokenizer *loaded = tk_load_tokenizer(tk, scratch_path("new"));
     CHECK(tk_token_id(loaded, "lo") == 257 && tk_token_id(loaded, "low") == 258);
     CHECK_VALUES(tk, tk_encode(tk, loaded, "low<|endoftext|>"), 0, 258, 0);
     CHECK(tk_tokenizer_info_of(loaded).eos == 0 && tk_tokenizer_info_of(loaded).vocabulary == 259);
     const char *text = "\t\xf0\x9f\x98\x80 \\ slow\x7f";
-    CHECK(strcmp(tk_decode(tk, loaded, tk_encode(tk, trained, text)), text) == 0);
+    CHECK(strcmp(tk_decode(tk, loaded, tk_encode(tk, trained, text), NULL), text) == 0);
 }
 
 TEST(training_takes_a_file_of_one_endless_word) {
     static char line[3 << 19];
     memset(line, 'a', sizeof line);
     const char *files[] = {write_file("long.txt", line, sizeof line), NULL};
-    tk_tokenizer *tokenizer =
-        tk_train_bpe(tk, &(tk_train_bpe_desc){.files = files, .vocabulary = 258});
+    tk_tokenizer *tokenizer = tk_train_bpe(tk, &(tk_bpe_desc){.files = files, .vocabulary = 258});
     CHECK(tk_token_id(tokenizer, "aa") == 257);
 }
 
@@ -167,15 +175,15 @@ TEST(training_and_saving_refuse_bad_arguments) {
     const char *binary[] = {write_file("binary", "ab\nc\0d", 6), NULL};
     CHECK(!tk_train_bpe(tk, NULL));
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "texts or files");
-    CHECK(!tk_train_bpe(tk, &(tk_train_bpe_desc){.texts = texts, .vocabulary = 256}));
+    CHECK(!tk_train_bpe(tk, &(tk_bpe_desc){.texts = texts, .vocabulary = 256}));
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "257");
-    CHECK(!tk_train_bpe(tk, &(tk_train_bpe_desc){.texts = texts, .special_tokens = twice}));
+    CHECK(!tk_train_bpe(tk, &(tk_bpe_desc){.texts = texts, .special_tokens = twice}));
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "comes twice");
-    CHECK(!tk_train_bpe(tk, &(tk_train_bpe_desc){.texts = empty}));
+    CHECK(!tk_train_bpe(tk, &(tk_bpe_desc){.texts = empty}));
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "no text to learn from");
-    CHECK(!tk_train_bpe(tk, &(tk_train_bpe_desc){.files = twice}));
+    CHECK(!tk_train_bpe(tk, &(tk_bpe_desc){.files = twice}));
     CHECK_ERROR(tk, TK_ERR_FILE, "cannot open \"x\"");
-    CHECK(!tk_train_bpe(tk, &(tk_train_bpe_desc){.files = binary}));
+    CHECK(!tk_train_bpe(tk, &(tk_bpe_desc){.files = binary}));
     CHECK_ERROR(tk, TK_ERR_FORMAT, "is not text at line 2");
     CHECK(!tk_ctc_tokenizer(tk, (const char *[]){"a", "\xff", NULL}));
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "transcript 1 is not UTF-8");
@@ -188,7 +196,7 @@ TEST(characters_for_speech_keep_double_letters) {
     CHECK_VALUES(tk, tk_encode(tk, tokenizer, "all \"x"), 0, 2, 3, 3, 0, 1, 4);
     CHECK(tk_tokenizer_info_of(tokenizer).pad == 5);
     tk_tensor ids = INTS(tk, TK_SHAPE(8), 0, 2, 5, 3, 3, 0, 2, 0);
-    CHECK(strcmp(tk_decode(tk, tokenizer, ids), "all a") == 0);
+    CHECK(strcmp(tk_decode(tk, tokenizer, ids, NULL), "all a") == 0);
 }
 
 TEST(vocabularies_survive_the_refusal_of_any_allocation) {
@@ -203,12 +211,12 @@ TEST(vocabularies_survive_the_refusal_of_any_allocation) {
                                       : part == 1 ? read_charsmap(own, CHARSMAP)
                                       : part == 2
                                           ? tk_ctc_tokenizer(own, texts)
-                                          : tk_train_bpe(own, &(tk_train_bpe_desc){.texts = texts});
-            tk_decode(own, tokenizer, tk_encode(own, tokenizer, "low \1e\xcc\x81\xcc\xa3"));
+                                          : tk_train_bpe(own, &(tk_bpe_desc){.texts = texts});
+            tk_decode(own, tokenizer, tk_encode(own, tokenizer, "low \1e\xcc\x81\xcc\xa3"), NULL);
             if (part == 2)
                 tk_save_tokenizer(own, tokenizer, scratch_path("new"));
             was_refused = tk_failed(own);
-            CHECK(!was_refused || tk_error_kind(own) == TK_ERR_MEMORY);
+            CHECK(!was_refused || tk_error_code_of(own) == TK_ERR_MEMORY);
             tk_destroy(own);
             CHECK(heap.live_bytes == 0);
         }

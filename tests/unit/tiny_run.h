@@ -42,6 +42,6 @@ static inline void carry_over(tk_trainer *from, tk_trainer *to) {
     size_t size = tk_save_checkpoint_to_memory(from, NULL, 0);
     void *bytes = malloc(size + 1);
     tk_save_checkpoint_to_memory(from, bytes, size);
-    tk_load_checkpoint(to, &(tk_load_desc){.source = {.data = bytes, .size = size}});
+    tk_load_checkpoint(to, &(tk_checkpoint_desc){.source = {.data = bytes, .size = size}});
     free(bytes);
 }

@@ -37,7 +37,7 @@ TK__PRIVATE void tk__start_bpe_tokens(tk__bpe_trainer *trainer, const char *cons
     tk__add_byte_alphabet(trainer);
 }
 
-TK_API tk_tokenizer *tk_train_bpe(tk_context *tk, const tk_train_bpe_desc *desc) {
+TK_API tk_tokenizer *tk_train_bpe(tk_context *tk, const tk_bpe_desc *desc) {
     static const char *const usual[] = {"<|endoftext|>", NULL};
     if (!tk__enter(tk, __func__) ||
         !tk__check_given(tk, desc && (desc->texts || desc->files), "a list of texts or files") ||

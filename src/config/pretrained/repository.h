@@ -132,7 +132,7 @@ TK__PRIVATE bool tk__repository_has(tk_context *tk, tk__repository *repository, 
 
 // A failure for want of a file learns here that the file may exist after all.
 TK__PRIVATE void tk__close_repository(tk_context *tk, tk__repository *repository) {
-    if (tk_error_kind(tk) == TK_ERR_FILE && repository->unknown.text[0])
+    if (tk_error_code_of(tk) == TK_ERR_FILE && repository->unknown.text[0])
         tk__extend_error(tk, " (%s, and the cache lacks %s)", repository->hub.trouble.text,
                          repository->unknown.text);
     tk__free(tk, repository->hub.cache);

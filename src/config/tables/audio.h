@@ -18,24 +18,28 @@ static const tk_field tk__log_mel_fields[] = {
 };
 
 static const tk_field tk__audio_folder_fields[] = {
-    TK_FIELD(tk_audio_folder_desc, folder, TEXT, "it holds one folder for each class"),
-    TK_POSITIVE_FIELD(tk_audio_folder_desc, sample_rate, INT, "default 16000"),
-    TK_FIELD(tk_audio_folder_desc, seconds, DOUBLE, "to cut or pad to; default: as recorded"),
-    TK_FIELD(tk_audio_folder_desc, random_offset, BOOL, "cut and pad at random, for training"),
-    TK_CHOICE_FIELD(tk_audio_folder_desc, features, "waveform|log_mel", "default waveform"),
-    TK_GROUP_FIELD(tk_audio_folder_desc, mel, tk__log_mel_fields, "the options of log_mel"),
-    TK_OBJECT_FIELD(tk_audio_folder_desc, classes_of, "dataset",
+    TK_FIELD(tk_audio_folder_dataset_desc, folder, TEXT, "it holds one folder for each class"),
+    TK_POSITIVE_FIELD(tk_audio_folder_dataset_desc, sample_rate, INT, "default 16000"),
+    TK_FIELD(tk_audio_folder_dataset_desc, seconds, DOUBLE,
+             "to cut or pad to; default: as recorded"),
+    TK_FIELD(tk_audio_folder_dataset_desc, random_offset, BOOL,
+             "cut and pad at random, for training"),
+    TK_CHOICE_FIELD(tk_audio_folder_dataset_desc, features, "waveform|log_mel", "default waveform"),
+    TK_GROUP_FIELD(tk_audio_folder_dataset_desc, mel, tk__log_mel_fields, "the options of log_mel"),
+    TK_OBJECT_FIELD(tk_audio_folder_dataset_desc, classes_of, "dataset",
                     "number the classes as this one does"),
-    TK_FIELD(tk_audio_folder_desc, normalize, BOOL, "to a mean of 0 and a variance of 1"),
-    TK_FIELD(tk_audio_folder_desc, max_seconds, DOUBLE, "to cut to, without padding"),
-    TK_FIELD(tk_audio_folder_desc, check_files, BOOL, "read each file's header at the start"),
+    TK_FIELD(tk_audio_folder_dataset_desc, normalize, BOOL, "to a mean of 0 and a variance of 1"),
+    TK_FIELD(tk_audio_folder_dataset_desc, max_seconds, DOUBLE, "to cut to, without padding"),
+    TK_FIELD(tk_audio_folder_dataset_desc, check_files, BOOL,
+             "read each file's header at the start"),
     TK_END_FIELDS,
 };
 
-TK__MAKER(audio_folder, tk_audio_folder_desc)
+TK__MAKER(audio_folder_dataset, tk_audio_folder_dataset_desc)
 
 static TK__UNUSED const tk_registration tk__audio_entries[] = {
-    TK__ENTRY("dataset", "AudioFolder", audio_folder, tk_audio_folder_desc, tk__audio_folder_fields,
-              "recordings in one folder for each class", "{\"folder\": \"recordings\"}"),
+    TK__ENTRY("dataset", "AudioFolder", audio_folder_dataset, tk_audio_folder_dataset_desc,
+              tk__audio_folder_fields, "recordings in one folder for each class",
+              "{\"folder\": \"recordings\"}"),
     TK__END_ENTRIES,
 };

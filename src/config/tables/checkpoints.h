@@ -40,14 +40,14 @@ static const tk_field tk__checkpoint_loader_fields[] = {
 };
 
 static const tk_field tk__load_best_model_fields[] = {
-    TK__WATCH_FIELDS(tk_load_best_model_desc),
-    TK_FIELD(tk_load_best_model_desc, path, TEXT, "a file for the best weights so far"),
+    TK__WATCH_FIELDS(tk_best_model_callback_desc),
+    TK_FIELD(tk_best_model_callback_desc, path, TEXT, "a file for the best weights so far"),
     TK_END_FIELDS,
 };
 
 TK__MAKER(checkpoint_saver, tk_checkpoint_saver_desc)
 TK__MAKER(checkpoint_loader, tk_checkpoint_loader_desc)
-TK__MAKER(load_best_model, tk_load_best_model_desc)
+TK__MAKER(best_model_callback, tk_best_model_callback_desc)
 
 static TK__UNUSED const tk_registration tk__checkpoints_entries[] = {
     TK__ENTRY("callback", "CheckpointSaver|Checkpoint", checkpoint_saver, tk_checkpoint_saver_desc,
@@ -55,7 +55,7 @@ static TK__UNUSED const tk_registration tk__checkpoints_entries[] = {
     TK__ENTRY("callback", "LoadCheckpoint", checkpoint_loader, tk_checkpoint_loader_desc,
               tk__checkpoint_loader_fields, "starts from a checkpoint, or from its weights",
               "{\"path\": \"{run_name}/start.safetensors\"}"),
-    TK__ENTRY("callback", "LoadBestModel", load_best_model, tk_load_best_model_desc,
+    TK__ENTRY("callback", "LoadBestModel", best_model_callback, tk_best_model_callback_desc,
               tk__load_best_model_fields, "ends the fit with the weights that did best", NULL),
     TK__END_ENTRIES,
 };

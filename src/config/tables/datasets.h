@@ -15,7 +15,7 @@ typedef struct tk__dataset_part {
     double eval_fraction;
     uint64_t seed;
     bool stratify;
-    tk_cache_desc cache;
+    tk_cached_dataset_desc cache;
 } tk__dataset_part;
 
 static const tk_field tk__random_dataset_fields[] = {

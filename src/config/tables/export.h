@@ -17,18 +17,18 @@ static const tk_field tk__c_export_fields[] = {
 };
 
 static const tk_field tk__export_for_inference_fields[] = {
-    TK_CHOICE_FIELD(tk_export_for_inference_desc, format, "auto|onnx|c|safetensors",
+    TK_CHOICE_FIELD(tk_export_callback_desc, format, "auto|onnx|c|safetensors",
                     "auto: by the path's ending"),
-    TK_FIELD(tk_export_for_inference_desc, path, TEXT, "default {run_name}/model.onnx, and so on"),
-    TK_GROUP_FIELD(tk_export_for_inference_desc, onnx, tk__onnx_export_fields, "options for ONNX"),
-    TK_GROUP_FIELD(tk_export_for_inference_desc, c, tk__c_export_fields, "options for C"),
+    TK_FIELD(tk_export_callback_desc, path, TEXT, "default {run_name}/model.onnx, and so on"),
+    TK_GROUP_FIELD(tk_export_callback_desc, onnx, tk__onnx_export_fields, "options for ONNX"),
+    TK_GROUP_FIELD(tk_export_callback_desc, c, tk__c_export_fields, "options for C"),
     TK_END_FIELDS,
 };
 
-TK__MAKER(export_for_inference, tk_export_for_inference_desc)
+TK__MAKER(export_callback, tk_export_callback_desc)
 
 static TK__UNUSED const tk_registration tk__export_entries[] = {
-    TK__ENTRY("callback", "ExportForInference", export_for_inference, tk_export_for_inference_desc,
+    TK__ENTRY("callback", "ExportForInference", export_callback, tk_export_callback_desc,
               tk__export_for_inference_fields, "exports the final model as ONNX, C or safetensors",
               "{\"format\": \"c\"}"),
     TK__END_ENTRIES,

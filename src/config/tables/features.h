@@ -51,7 +51,7 @@ TK__PRIVATE void *tk__make_table_dataset(tk_context *tk, const void *desc, void 
         return NULL;
     options.sets.source.data = options.contents;
     options.sets.source.size = options.contents ? strlen(options.contents) : 0;
-    tk_table_sets sets = tk_load_table_sets(tk, &options.sets);
+    tk_table_sets sets = tk_read_table_sets(tk, &options.sets);
     if (options.part == 0)
         tk_print_encoder(sets.encoder);
     if (options.encoder_file)

@@ -27,11 +27,13 @@ static const tk_field tk__image_transform_fields[] = {
 };
 
 static const tk_field tk__image_folder_fields[] = {
-    TK_FIELD(tk_image_folder_desc, folder, TEXT, "holds a folder for each class"),
-    TK_RANGE_FIELD(tk_image_folder_desc, channels, INT, 1, 4, "default 3; 2 and 4 keep alpha"),
-    TK_GROUP_FIELD(tk_image_folder_desc, transform, tk__image_transform_fields, "for each image"),
-    TK_FIELD(tk_image_folder_desc, cache, BOOL, "keeps the decoded images in memory"),
-    TK_OBJECT_FIELD(tk_image_folder_desc, classes_of, "dataset",
+    TK_FIELD(tk_image_folder_dataset_desc, folder, TEXT, "holds a folder for each class"),
+    TK_RANGE_FIELD(tk_image_folder_dataset_desc, channels, INT, 1, 4,
+                   "default 3; 2 and 4 keep alpha"),
+    TK_GROUP_FIELD(tk_image_folder_dataset_desc, transform, tk__image_transform_fields,
+                   "for each image"),
+    TK_FIELD(tk_image_folder_dataset_desc, cache, BOOL, "keeps the decoded images in memory"),
+    TK_OBJECT_FIELD(tk_image_folder_dataset_desc, classes_of, "dataset",
                     "numbers the classes as this does"),
     TK_END_FIELDS,
 };
@@ -51,17 +53,18 @@ static const tk_field tk__transformed_images_fields[] = {
 TK__PRIVATE void *tk__make_transformed_images(tk_context *tk, const void *desc, void *user) {
     const tk__transformed_images_desc *options = (const tk__transformed_images_desc *)desc;
     (void)user;
-    if (!tk__enter(tk, "tk_transformed_images") ||
+    if (!tk__enter(tk, "tk_transformed_dataset") ||
         !tk__check_given(tk, options->dataset != NULL, "the dataset"))
         return NULL;
-    return tk_transformed_images(options->dataset, &options->transform);
+    return tk_transformed_dataset(options->dataset, &options->transform);
 }
 
-TK__MAKER(image_folder, tk_image_folder_desc)
+TK__MAKER(image_folder_dataset, tk_image_folder_dataset_desc)
 
 static TK__UNUSED const tk_registration tk__image_data_entries[] = {
-    TK__ENTRY("dataset", "ImageFolder", image_folder, tk_image_folder_desc, tk__image_folder_fields,
-              "image files, in a folder for each class", "{\"folder\": \"images\"}"),
+    TK__ENTRY("dataset", "ImageFolder", image_folder_dataset, tk_image_folder_dataset_desc,
+              tk__image_folder_fields, "image files, in a folder for each class",
+              "{\"folder\": \"images\"}"),
     TK__ENTRY("dataset", "TransformedImages", transformed_images, tk__transformed_images_desc,
               tk__transformed_images_fields, "another's images, resized or augmented",
               "{\"dataset\": \"RandomImageDataset\"}"),

@@ -51,7 +51,7 @@ static const tk_field tk__oom_observer_fields[] = {
 
 TK__PLAIN_MAKER(lr_monitor)
 TK__PLAIN_MAKER(nan_monitor)
-TK__PLAIN_MAKER(free_outputs)
+TK__PLAIN_MAKER(free_outputs_callback)
 TK__MAKER(optimizer_monitor, tk_optimizer_monitor_desc)
 TK__MAKER(activation_monitor, tk_activation_monitor_desc)
 TK__MAKER(memory_monitor, tk_memory_monitor_desc)
@@ -61,7 +61,8 @@ TK__MAKER(oom_observer, tk_oom_observer_desc)
 static TK__UNUSED const tk_registration tk__monitors_entries[] = {
     TK__PLAIN_ENTRY("callback", "LRMonitor", lr_monitor, "logs the learning rates"),
     TK__PLAIN_ENTRY("callback", "NaNMonitor", nan_monitor, "fails when a loss is NaN"),
-    TK__PLAIN_ENTRY("callback", "FreeOutputs", free_outputs, "frees the outputs before backward"),
+    TK__PLAIN_ENTRY("callback", "FreeOutputs", free_outputs_callback,
+                    "frees the outputs before backward"),
     TK__ENTRY("callback", "OptimizerMonitor", optimizer_monitor, tk_optimizer_monitor_desc,
               tk__optimizer_monitor_fields, "logs the norms of gradients and steps", NULL),
     TK__ENTRY("callback", "ActivationMonitor", activation_monitor, tk_activation_monitor_desc,

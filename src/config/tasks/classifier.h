@@ -181,7 +181,7 @@ TK_API tk_pretrained tk_classifier_from_flags(tk_context *tk, const tk_task_flag
         tk__warn_of_twin_classes(tk, classes);
     made = tk_pretrained_from_flags(tk, &task, head, keeps_head ? saved.count : classes.count);
     if (!keeps_head)
-        tk_set_label_names(made.model, classes.items, classes.count);
+        tk_set_label_names(made.model, classes);
     if (!keeps_head && saved.count == classes.count && !tk_failed(tk))
         tk__print_line(tk, tk__format("the checkpoint's trained head is kept, but its classes "
                                       "(%.150s) are now called %.150s",

@@ -8,7 +8,7 @@
 
 TK__PRIVATE const char *tk__task_file(tk_context *tk, const tk_task_flags *task, tk_task_set set) {
     if (!tk__check_given(tk, task != NULL, "the task's flags") ||
-        !tk__check_range(tk, "the set", set, 0, TK_TEST_SET))
+        !tk__check_range(tk, "the set", set, 0, TK_TASK_TEST))
         return NULL;
     // All are checked at the first call, so that no long file is read in vain.
     const char *lack = NULL;
@@ -20,9 +20,9 @@ TK__PRIVATE const char *tk__task_file(tk_context *tk, const tk_task_flags *task,
         lack = "--do_predict needs --test_file";
     if (!tk__check(tk, !lack, TK_ERR_ARGUMENT, "%s, or a --dataset_name with that set", lack))
         return NULL;
-    if (set == TK_VALIDATION_SET)
+    if (set == TK_TASK_VALIDATION)
         return task->do_eval ? task->validation_file : NULL;
-    if (set == TK_TEST_SET)
+    if (set == TK_TASK_TEST)
         return task->do_predict ? task->test_file : NULL;
     return task->train_file;
 }

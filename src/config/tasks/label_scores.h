@@ -77,7 +77,8 @@ TK__PRIVATE tk_metric *tk__metric_called(tk_context *tk, const char *name, tk_la
     }
     if (strcmp(name, "matthews_correlation") == 0)
         return tk_matthews(tk, classes);
-    bool is_micro = kind == TK_SEVERAL_CLASSES && classes > 1; // one logit stands for two classes
+    bool is_micro =
+        kind == TK_LABEL_SEVERAL_CLASSES && classes > 1; // one logit stands for two classes
     tk_f1_desc f1 = {classes > 1 ? classes : 2, is_micro ? TK_AVERAGE_MICRO : TK_AVERAGE_AUTO,
                      NULL};
     return tk_f1(tk, &f1);
@@ -161,7 +162,7 @@ TK__PRIVATE void tk__weighted_loss(tk_context *tk, const tk_batch *batch, const 
 TK__PRIVATE void tk__count_sample_classes(tk_context *tk, const tk_batch *sample,
                                           tk_label_kind kind, int classes, double *counts) {
     const tk__tensor *target = tk__find(tk, tk_get(tk, sample, "target"));
-    bool is_one = kind == TK_ONE_CLASS;
+    bool is_one = kind == TK_LABEL_ONE_CLASS;
     if (!tk__enter(tk, "tk_weighted_loss") || !target ||
         !tk__check_form(tk, target, tk__numel(target) == (is_one ? 1 : classes), "a target",
                         is_one ? "a class" : "[classes]"))
@@ -191,7 +192,7 @@ TK__PRIVATE void tk__balance_weights(tk_context *tk, tk_dataset *dataset, tk_lab
     }
     double rows = (double)dataset->size;
     for (int i = 0; i < classes && !tk_failed(tk); i++) {
-        double even = kind == TK_ONE_CLASS ? rows / classes : rows - counts[i];
+        double even = kind == TK_LABEL_ONE_CLASS ? rows / classes : rows - counts[i];
         weights[i] = counts[i] > 0 && even > 0 ? (float)(even / counts[i]) : 1;
     }
     tk__free(tk, counts);
@@ -224,7 +225,7 @@ TK_API tk_loss tk_weighted_loss(const tk_module *model, tk_dataset *dataset, con
     tk_label_kind kind;
     tk_context *tk = tk__enter_classifier(model, __func__, &kind);
     if (!tk || !weights ||
-        !tk__check(tk, kind != TK_REAL_NUMBER, TK_ERR_ARGUMENT,
+        !tk__check(tk, kind != TK_LABEL_NUMBER, TK_ERR_ARGUMENT,
                    "regression has no classes to weigh"))
         return loss;
     int classes = tk_label_count(model);

@@ -49,7 +49,7 @@ TK__PRIVATE tk_pretrained tk__load_task_model(tk_context *tk, const tk_task_flag
         made.model = tk__new_of_family(tk, task->model_type, &desc);
     tk__close_task_checkpoint(tk, &checkpoint);
     tk__free(tk, overrides);
-    if (tk_error_kind(tk) == TK_ERR_ARGUMENT && name)
+    if (tk_error_code_of(tk) == TK_ERR_ARGUMENT && name)
         tk__extend_error(tk, " (the model is \"%s\")", name);
     if (tk_failed(tk) || !task->model_type)
         return made;

@@ -85,7 +85,7 @@ TK__PRIVATE void tk__write_predicted_classes(tk__task_passes *self, const tk_bat
     const int32_t *chosen = tk_ints(tk, classes);
     for (int64_t i = 0; chosen && i < tk_numel(tk, classes); i++) {
         int64_t index = pass->first + i;
-        const tk_dataset *origin = tk__origin_of_sample(self->task.sets[TK_TEST_SET], &index);
+        const tk_dataset *origin = tk__origin_of_sample(self->task.sets[TK_TASK_TEST], &index);
         const char *label = has_names ? tk_label_name(model, chosen[i]) : NULL;
         if (pass->first + i == 0)
             tk_pass_print(pass, file, "index\t%sprediction\n", origin->name_of ? "file\t" : "");
@@ -112,7 +112,7 @@ TK__PRIVATE void tk__start_task_pass(tk__task_passes *self, const tk_state *stat
 }
 
 TK__PRIVATE bool tk__is_programs_pass(const tk__task_passes *self) {
-    return self->pass.set == TK_TEST_SET || !self->scores_only_loss;
+    return self->pass.set == TK_TASK_TEST || !self->scores_only_loss;
 }
 
 TK__PRIVATE void tk__show_task_batch(tk_context *tk, const tk_batch *batch, const tk_batch *outputs,
@@ -132,8 +132,8 @@ TK__PRIVATE tk_prediction_visitor tk__task_visitor(const tk__task_passes *self, 
     bool gives_classes = head == TK_HEAD_SEQUENCE_CLASSIFICATION ||
                          head == TK_HEAD_MULTIPLE_CHOICE || head == TK_HEAD_IMAGE_CLASSIFICATION ||
                          head == TK_HEAD_AUDIO_CLASSIFICATION;
-    bool looks = set == TK_TEST_SET ? self->task.on_batch || gives_classes
-                                    : self->task.on_batch && !self->scores_only_loss;
+    bool looks = set == TK_TASK_TEST ? self->task.on_batch || gives_classes
+                                     : self->task.on_batch && !self->scores_only_loss;
     return looks ? tk__show_task_batch : NULL;
 }
 
@@ -175,7 +175,7 @@ TK__PRIVATE void tk__end_task_pass(tk__task_passes *self, const tk_state *state)
     bool writes = !self->writes_nothing && tk->rank == 0;
     for (int i = 0; writes && i < self->file_count && tk__enter(tk, "tk_run_task"); i++)
         tk__write_file_in(tk, state->run_name, self->files[i].name.text, &self->files[i].text);
-    if (self->pass.set == TK_VALIDATION_SET)
+    if (self->pass.set == TK_TASK_VALIDATION)
         self->evaluated_at = state->time.batch;
 }
 
@@ -185,7 +185,7 @@ TK__PRIVATE void tk__task_pass_event(tk_state *state, tk_event event, void *user
         return;
     if (event == TK_EVENT_EVAL_START || event == TK_EVENT_PREDICT_START)
         tk__start_task_pass(self, state,
-                            event == TK_EVENT_EVAL_START ? TK_VALIDATION_SET : TK_TEST_SET);
+                            event == TK_EVENT_EVAL_START ? TK_TASK_VALIDATION : TK_TASK_TEST);
     if (event == TK_EVENT_EVAL_AFTER_FORWARD || event == TK_EVENT_PREDICT_AFTER_FORWARD)
         tk__look_for_targets(self, state);
     if (event == TK_EVENT_EVAL_END || event == TK_EVENT_PREDICT_END)
@@ -205,7 +205,7 @@ TK__PRIVATE tk__task_passes *tk__add_task_passes(tk_context *tk, tk_trainer *tra
     self->evaluated_at = -1;
     tk_add_callback(trainer, &self->base);
     for (int i = 0; !tk_failed(tk) && i < trainer->evaluator_count; i++) {
-        trainer->evaluators[i]->visit = tk__task_visitor(self, TK_VALIDATION_SET);
+        trainer->evaluators[i]->visit = tk__task_visitor(self, TK_TASK_VALIDATION);
         trainer->evaluators[i]->user = self;
     }
     return (tk__task_passes *)tk__finish_object(tk, self);

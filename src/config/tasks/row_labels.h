@@ -27,8 +27,8 @@ TK_API tk_label_kind tk_column_label_kind(const tk_table *table, int column) {
         has_fraction = has_fraction || strpbrk(cell, ".eE");
     }
     if (has_cells && are_lists)
-        return TK_SEVERAL_CLASSES;
-    return are_numbers && has_fraction ? TK_REAL_NUMBER : TK_ONE_CLASS;
+        return TK_LABEL_SEVERAL_CLASSES;
+    return are_numbers && has_fraction ? TK_LABEL_NUMBER : TK_LABEL_ONE_CLASS;
 }
 
 TK_API bool tk_column_has_labels(const tk_table *table, int column) {
@@ -77,7 +77,7 @@ TK_API tk_texts tk_label_names(const tk_module *model) {
 TK__PRIVATE tk_context *tk__enter_classifier(const tk_module *model, const char *call,
                                              tk_label_kind *kind) {
     tk_context *tk = tk__enter_object(model, call);
-    *kind = TK_ONE_CLASS;
+    *kind = TK_LABEL_ONE_CLASS;
     if (!tk)
         return NULL;
     const tk__pretrained_settings *settings = tk__settings_if_pretrained(model);
@@ -87,12 +87,12 @@ TK__PRIVATE tk_context *tk__enter_classifier(const tk_module *model, const char 
                    TK_ERR_ARGUMENT, "the model must be a pretrained classifier of texts or images"))
         return NULL;
     if (settings->problem_type == TK__PROBLEM_MULTI_LABEL)
-        *kind = TK_SEVERAL_CLASSES;
+        *kind = TK_LABEL_SEVERAL_CLASSES;
     else if (settings->problem_type == TK__PROBLEM_REGRESSION || settings->labels == 1)
-        *kind = TK_REAL_NUMBER;
+        *kind = TK_LABEL_NUMBER;
     bool is_idle = settings->problem_type == TK__PROBLEM_SINGLE_LABEL && settings->labels == 1;
     return tk__check(tk, !is_idle, TK_ERR_ARGUMENT, "a classifier needs at least two classes") &&
-                   tk__check(tk, *kind != TK_REAL_NUMBER || settings->labels == 1, TK_ERR_ARGUMENT,
+                   tk__check(tk, *kind != TK_LABEL_NUMBER || settings->labels == 1, TK_ERR_ARGUMENT,
                              "the model predicts %d numbers, and not one", settings->labels)
                ? tk
                : NULL;
@@ -131,15 +131,15 @@ TK_API tk_tensor tk_cell_target(const tk_module *model, const tk_table *table, i
     tk_context *tk = tk__enter_classifier(model, __func__, &kind);
     if (!tk || !tk__check_object(tk, table, "the table"))
         return TK_NO_TENSOR;
-    tk_list_desc list = {NULL, options.separators};
-    if (kind == TK_SEVERAL_CLASSES)
+    tk_cell_list_desc list = {NULL, options.separators};
+    if (kind == TK_LABEL_SEVERAL_CLASSES)
         return tk__class_flags(tk, model, tk_cell_list(table, row, column, &list),
                                options.numbered);
     const char *cell = tk_cell_text(table, row, column);
     if (!tk__enter(tk, __func__) || !tk__check(tk, cell, TK_ERR_FORMAT, "the label is missing"))
         return TK_NO_TENSOR;
     tk_shape scalar = TK__ZERO;
-    if (kind == TK_ONE_CLASS) {
+    if (kind == TK_LABEL_ONE_CLASS) {
         int32_t index = tk__class_of_label(model, cell, options.numbered);
         return tk_from_ints(tk, &index, scalar);
     }
@@ -189,9 +189,9 @@ TK_API const char *tk_predicted_label(const tk_module *model, tk_tensor logits, 
         !tk__check_range(tk, "the row", (double)row, 0, (double)x->shape.dims[0] - 1))
         return "";
     const float *own = tk__values(x) + row * classes;
-    if (kind == TK_SEVERAL_CLASSES)
+    if (kind == TK_LABEL_SEVERAL_CLASSES)
         return tk__chosen_labels(tk, model, own, &options);
-    if (kind == TK_REAL_NUMBER) {
+    if (kind == TK_LABEL_NUMBER) {
         tk__text local = tk__format("%.3f", (double)own[0]);
         return tk_format_text(tk, "%s",
                               tk__replace_first(local.text, tk__decimal_point().text, ".").text);

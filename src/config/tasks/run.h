@@ -58,13 +58,13 @@ TK__PRIVATE tk_trainer *tk__new_task_trainer(tk_context *tk, const tk_flags_desc
     desc.loss = task->loss;
     memcpy(desc.metrics, task->metrics, sizeof desc.metrics);
     desc.train = task->batches;
-    desc.train.dataset = sets[TK_TRAIN_SET].dataset;
+    desc.train.dataset = sets[TK_TASK_TRAIN].dataset;
     desc.train.shuffle = true;
     desc.eval.collate = task->batches.collate;
     desc.eval.collate_user = task->batches.collate_user;
     desc.eval.pad = task->batches.pad;
     desc.eval.padding = task->batches.padding;
-    desc.eval.dataset = sets[TK_VALIDATION_SET].dataset;
+    desc.eval.dataset = sets[TK_TASK_VALIDATION].dataset;
     tk_trainer *trainer = tk_trainer_from_flags(tk, &run, &desc);
     if (trainer && logs)
         tk__add_task_logs(tk, trainer, flags);
@@ -79,7 +79,7 @@ TK__PRIVATE tk_trainer *tk__new_task_trainer(tk_context *tk, const tk_flags_desc
 // Batched as the validation set is, and scored too if it has targets.
 TK__PRIVATE void tk__predict_test_set(tk_context *tk, tk_trainer *trainer,
                                       tk__task_passes *passes) {
-    tk_dataset *test = passes->task.sets[TK_TEST_SET];
+    tk_dataset *test = passes->task.sets[TK_TASK_TEST];
     const tk__tally *defaults = &trainer->default_metrics;
     tk_loader_desc data = trainer->desc.eval;
     data.dataset = test;
@@ -88,7 +88,7 @@ TK__PRIVATE void tk__predict_test_set(tk_context *tk, tk_trainer *trainer,
     bool is_scored = tk__has_targets(tk, test);
     if (tk__enter(tk, "tk_run_task"))
         tk__predict(tk, trainer, &data, is_scored ? &tally : NULL,
-                    tk__task_visitor(passes, TK_TEST_SET), passes);
+                    tk__task_visitor(passes, TK_TASK_TEST), passes);
     tk__free_tally(tk, &tally);
 }
 
@@ -138,19 +138,20 @@ TK__PRIVATE void tk__do_task_steps(tk_context *tk, tk_trainer *trainer, tk__task
     const tk_run_flags *run = flags->run;
     tk_dataset *const *sets = passes->task.sets;
     tk_goal goal;
-    if (sets[TK_TRAIN_SET] && sets[TK_VALIDATION_SET] && run->evaluation_strategy != TK_STRATEGY_NO)
+    if (sets[TK_TASK_TRAIN] && sets[TK_TASK_VALIDATION] &&
+        run->evaluation_strategy != TK_STRATEGY_NO)
         tk__check_monitor_early(tk, passes, tk__flag_monitor(run, &goal).text);
-    if (sets[TK_TRAIN_SET]) {
+    if (sets[TK_TASK_TRAIN]) {
         tk_fit(trainer);
         tk__save_task_model(tk, trainer->state.model, flags);
         tk__report_task_step(tk, trainer, "train");
     }
-    if (sets[TK_VALIDATION_SET]) {
+    if (sets[TK_TASK_VALIDATION]) {
         if (passes->evaluated_at != trainer->state.time.batch || run->load_best_model_at_end)
             tk_evaluate(trainer);
         tk__report_task_step(tk, trainer, "eval");
     }
-    if (sets[TK_TEST_SET]) {
+    if (sets[TK_TASK_TEST]) {
         tk__predict_test_set(tk, trainer, passes);
         tk__report_task_step(tk, trainer, "predict");
     }

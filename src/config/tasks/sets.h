@@ -84,7 +84,7 @@ TK__PRIVATE void tk__label_as_model(tk_context *tk, tk__task_set *set, const tk_
     for (int i = 0; set->labels && i < classes; i++)
         set->labels[i] = tk_label_index(model, tk_class_name(set->dataset, i));
     tk_dataset *unlabelled = set->dataset;
-    set->dataset = tk_map_dataset(unlabelled, tk__renumber_target, set);
+    set->dataset = tk_mapped_dataset(unlabelled, tk__renumber_target, set);
     tk_release(unlabelled);
 }
 

@@ -196,14 +196,14 @@ TK__PRIVATE tk_rows tk__labelled_rows(tk_context *tk, const tk_table *table, tk_
     return result;
 }
 
-TK_API tk_encoder_info tk_inspect_encoder(const tk_encoder *encoder) {
+TK_API tk_encoder_info tk_encoder_info_of(const tk_encoder *encoder) {
     tk_encoder_info info = TK__ZERO;
     if (!encoder)
         return info;
     const tk__feature *label = encoder->features;
     info.inputs = encoder->inputs;
     info.outputs = label->width;
-    info.task = label->levels ? TK_TASK_CLASSIFICATION : TK_TASK_REGRESSION;
+    info.task = label->levels ? TK_PROBLEM_CLASSIFICATION : TK_PROBLEM_REGRESSION;
     info.label_mean = label->mean;
     info.label_deviation = label->deviation;
     return info;

@@ -23,7 +23,7 @@ TK__PRIVATE void tk__list_columns(const tk_table_sets_desc *desc, tk__listed_col
     }
     // So that a word among the labels is refused with its line.
     tk_column_rule label = {desc->encoder.label, TK_COLUMN_NUMERIC};
-    if (label.name && desc->encoder.task == TK_TASK_REGRESSION)
+    if (label.name && desc->encoder.task == TK_PROBLEM_REGRESSION)
         listed->rules[listed->count++] = label;
 }
 
@@ -68,9 +68,9 @@ TK__PRIVATE void tk__split_table_rows(tk_context *tk, tk_table *table, tk_table_
     tk_rows all = TK__ZERO;
     tk_encoder *labels = tk__start_encoder(&fit, table, all, &options->encoder);
     tk_dataset *whole = tk__encode_table(tk, labels, table, all, false);
-    options->encoder.task = tk_inspect_encoder(labels).task;
+    options->encoder.task = tk_encoder_info_of(labels).task;
     double fraction = tk__double_or(options->eval_fraction, 0.2);
-    tk_split split = options->encoder.task == TK_TASK_CLASSIFICATION
+    tk_split split = options->encoder.task == TK_PROBLEM_CLASSIFICATION
                          ? tk_stratified_split(whole, fraction, options->seed)
                          : tk_random_split(whole, fraction, options->seed);
     tk__enter(tk, call);
@@ -100,7 +100,7 @@ TK__PRIVATE tk_encoder *tk__fit_with_lists(tk_context *tk, const tk_table *table
     return encoder;
 }
 
-TK_API tk_table_sets tk_load_table_sets(tk_context *tk, const tk_table_sets_desc *desc) {
+TK_API tk_table_sets tk_read_table_sets(tk_context *tk, const tk_table_sets_desc *desc) {
     TK__OPTIONS(tk_table_sets_desc, options, desc);
     tk_table_sets sets = TK__ZERO;
     tk_table *table = tk_read_training_table(tk, &options);

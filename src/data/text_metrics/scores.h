@@ -90,11 +90,11 @@ TK__PRIVATE double tk__bleu(const double *counts) {
 TK__PRIVATE void tk__count_example(tk_context *tk, const tk__text_example *example,
                                    tk_text_tally *tally) {
     double counts[TK_TEXT_COUNTS] = {1};
-    if (tally->metric == TK_SQUAD || tally->metric == TK_SQUAD_V2) {
-        tk__count_squad(tk, example, tally->metric == TK_SQUAD_V2, counts);
-    } else if (tally->metric == TK_ROUGE) {
+    if (tally->metric == TK_METRIC_SQUAD || tally->metric == TK_METRIC_SQUAD_V2) {
+        tk__count_squad(tk, example, tally->metric == TK_METRIC_SQUAD_V2, counts);
+    } else if (tally->metric == TK_METRIC_ROUGE) {
         tk__count_rouge(tk, example, counts);
-    } else if (tally->metric == TK_BLEU) {
+    } else if (tally->metric == TK_METRIC_BLEU) {
         tk__count_bleu(tk, example, counts);
     } else {
         counts[1] = tk__term_edits(tk, &example->prediction, example->references);
@@ -109,9 +109,10 @@ TK_API void tk_tally_text(tk_context *tk, tk_text_tally *tally, const char *pred
     if (!tk__enter(tk, __func__) || !tk__check_given(tk, tally != NULL, "the tally"))
         return;
     tk_text_metric metric = tally->metric;
-    if (!tk__check_range(tk, "the tally's metric", metric, TK_SQUAD, TK_CER) ||
-        !tk__check_range(tk, "the number of references", count, metric == TK_SQUAD_V2 ? 0 : 1,
-                         metric == TK_WER || metric == TK_CER ? 1 : 1000) ||
+    if (!tk__check_range(tk, "the tally's metric", metric, TK_METRIC_SQUAD, TK_METRIC_CER) ||
+        !tk__check_range(tk, "the number of references", count,
+                         metric == TK_METRIC_SQUAD_V2 ? 0 : 1,
+                         metric == TK_METRIC_WER || metric == TK_METRIC_CER ? 1 : 1000) ||
         !tk__check_given(tk, references || count == 0, "the list of references"))
         return;
     tk__lexicon lexicon = TK__ZERO;
@@ -142,10 +143,10 @@ TK_API tk_text_scores tk_text_scores_of(const tk_text_tally *tally) {
     if (!tally || tally->counts[0] == 0)
         return scores;
     const double *counts = tally->counts;
-    if (tally->metric == TK_SQUAD) {
+    if (tally->metric == TK_METRIC_SQUAD) {
         tk__add_text_score(&scores, "exact_match", 100 * counts[1] / counts[0]);
         tk__add_text_score(&scores, "f1", 100 * counts[2] / counts[0]);
-    } else if (tally->metric == TK_SQUAD_V2) {
+    } else if (tally->metric == TK_METRIC_SQUAD_V2) {
         for (int i = 0; i < 9; i += 3) {
             if (counts[i] == 0)
                 continue;
@@ -153,13 +154,13 @@ TK_API tk_text_scores tk_text_scores_of(const tk_text_tally *tally) {
             tk__add_text_score(&scores, squad[i + 1], 100 * counts[i + 2] / counts[i]);
             tk__add_text_score(&scores, squad[i + 2], counts[i]);
         }
-    } else if (tally->metric == TK_ROUGE) {
+    } else if (tally->metric == TK_METRIC_ROUGE) {
         for (int i = 0; i < 4; i++) // to four decimals
             tk__add_text_score(&scores, rouge[i], round(1e6 * counts[1 + i] / counts[0]) / 1e4);
-    } else if (tally->metric == TK_BLEU) {
+    } else if (tally->metric == TK_METRIC_BLEU) {
         tk__add_text_score(&scores, "bleu", tk__bleu(counts));
-    } else if (tally->metric == TK_WER || tally->metric == TK_CER) {
-        const char *name = tally->metric == TK_WER ? "wer" : "cer";
+    } else if (tally->metric == TK_METRIC_WER || tally->metric == TK_METRIC_CER) {
+        const char *name = tally->metric == TK_METRIC_WER ? "wer" : "cer";
         tk__add_text_score(&scores, name, counts[1] / fmax(counts[2], 1));
     }
     return scores;

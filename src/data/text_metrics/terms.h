@@ -202,14 +202,14 @@ TK__PRIVATE tk__terms tk__terms_of(tk_context *tk, tk__lexicon *lexicon, tk_text
     terms = tk__new_terms(tk, lexicon, size);
     char *room = TK__NEW(tk, char, 3 * (size + 1));
     if (room && terms.ids && terms.ends_line) {
-        if (metric == TK_SQUAD || metric == TK_SQUAD_V2)
+        if (metric == TK_METRIC_SQUAD || metric == TK_METRIC_SQUAD_V2)
             tk__squad_terms(tk, &terms, text, room);
-        else if (metric == TK_ROUGE)
+        else if (metric == TK_METRIC_ROUGE)
             tk__rouge_terms(tk, &terms, text, room);
-        else if (metric == TK_BLEU)
+        else if (metric == TK_METRIC_BLEU)
             tk__bleu_terms(tk, &terms, text, room);
         else
-            tk__transcript_terms(tk, &terms, text, room, metric == TK_CER);
+            tk__transcript_terms(tk, &terms, text, room, metric == TK_METRIC_CER);
     }
     tk__free(tk, room);
     return terms;

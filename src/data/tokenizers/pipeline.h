@@ -268,10 +268,12 @@ TK__PRIVATE const char *tk__decode_by_pipeline(tk_context *tk, const tk_tokenize
     return result;
 }
 
-TK_API const char *tk_decode_clean(tk_context *tk, const tk_tokenizer *tokenizer, tk_tensor ids) {
-    const char *plain = tk__decode_ids(tk, __func__, tokenizer, ids, true);
-    if (tk_failed(tk))
-        return "";
+TK_API const char *tk_decode(tk_context *tk, const tk_tokenizer *tokenizer, tk_tensor ids,
+                             const tk_decode_desc *desc) {
+    TK__OPTIONS(tk_decode_desc, options, desc);
+    const char *plain = tk__decode_ids(tk, __func__, tokenizer, ids, options.skip_special_tokens);
+    if (tk_failed(tk) || !options.clean_up)
+        return plain;
     tk__pieces text = TK__ZERO;
     tk__add_characters(tk, &text, plain, 0, 0);
     if (tokenizer->cleans_spaces)

@@ -82,7 +82,7 @@ TK__PRIVATE bool tk__check_c_graph(tk_context *tk, const tk__graph *graph,
         return false;
     long long taken = tk__count(&graph->values[0].shape);
     long long given = tk__count(&graph->values[graph->outputs[0]].shape);
-    tk_encoder_info info = tk_inspect_encoder(desc->encoder);
+    tk_encoder_info info = tk_encoder_info_of(desc->encoder);
     int classes = tk_class_count(desc->classes_of);
     return tk__check(tk, taken > 0 && taken <= TK__C_MAX_WORK, TK_ERR_SHAPE,
                      "a sample has %lld values, but must have from 1 to 2^28", taken) &&

@@ -128,7 +128,7 @@ TK__PRIVATE int tk__translate_compare(tk__translation *t) {
                                         "LessOrEqual", "Greater", "GreaterOrEqual"};
     tk_comparison comparison = t->node->settings.comparison;
     int y = tk__onnx_op2(&t->onnx, types[comparison], tk__operand(t, 0), tk__operand(t, 1));
-    if (comparison == TK_NOT_EQUAL)
+    if (comparison == TK_COMPARE_NOT_EQUAL)
         y = tk__onnx_op1(&t->onnx, "Not", y);
     return tk__onnx_cast(&t->onnx, y, TK__ONNX_INT64);
 }

@@ -66,15 +66,16 @@ TK__PRIVATE tk_tensor tk__real_token_positions(tk_context *tk, const tk__bert_se
     tk_shape shape = tk_shape_of(tk, ids);
     tk_shape row = TK_SHAPE(shape.dims[0], 1, shape.dims[1]);
     tk_shape column = TK_SHAPE(shape.dims[0], shape.dims[1], 1);
-    tk_tensor is_real = tk__indicator(tk, tk_reshape(tk, ids, row), TK_NOT_EQUAL,
+    tk_tensor is_real = tk__indicator(tk, tk_reshape(tk, ids, row), TK_COMPARE_NOT_EQUAL,
                                       tk_from_ints(tk, &pad_id, TK_SHAPE(1)));
     tk_tensor from_one =
         tk_slice(tk, count_at_position, 0, pad_id + 1, pad_id + 1 + shape.dims[1], 1);
     tk_tensor places = tk_mul(tk, is_real, from_one); // 0 for padding
-    tk_tensor up_to_here = tk__indicator(tk, places, TK_LESS_EQUAL, tk_reshape(tk, places, column));
+    tk_tensor up_to_here =
+        tk__indicator(tk, places, TK_COMPARE_LESS_EQUAL, tk_reshape(tk, places, column));
     tk_tensor counts = tk_matmul(tk, up_to_here, tk_reshape(tk, is_real, column), NULL);
     // No op makes integers of floats, so each count is looked up.
-    return tk_argmax(tk, tk__indicator(tk, counts, TK_EQUAL, count_at_position), -1);
+    return tk_argmax(tk, tk__indicator(tk, counts, TK_COMPARE_EQUAL, count_at_position), -1);
 }
 
 // A field in the shape of the ids, as rows [texts, T], or no tensor if the batch has none.

@@ -35,7 +35,8 @@ TK__PRIVATE void tk__regression_loss(tk_context *tk, const tk_batch *batch, cons
         tk__raise(tk, TK_ERR_ARGUMENT,
                   "the target holds classes, but a head of one label, or for regression, needs "
                   "floats; a classifier needs at least two classes");
-    tk_tensor sum = tk_mse(tk, output, tk__regression_target(tk, batch, output), TK_REDUCE_SUM);
+    tk_tensor sum =
+        tk_mse_loss(tk, output, tk__regression_target(tk, batch, output), TK_REDUCE_SUM);
     tk_add_loss_term(tk, terms, "mse", sum, (double)tk_numel(tk, output), 1);
 }
 

@@ -32,7 +32,8 @@ TK__PRIVATE tk_tensor tk__shifted_right(tk_context *tk, const tk__seq2seq_settin
         tk_slice(tk, tk_pad(tk, target, 1, 1, 0, settings->start_id.value), 1, 0, -1, 1);
     // tk_where takes no integers, so each id is paired with the padding, and one of them picked.
     ids = tk_reshape(tk, ids, TK_SHAPE(shape.dims[0], shape.dims[1], 1));
-    tk_tensor is_ignored = tk_compare(tk, ids, TK_EQUAL, tk_from_ints(tk, &ignored, TK_SHAPE(1)));
+    tk_tensor is_ignored =
+        tk_compare(tk, ids, TK_COMPARE_EQUAL, tk_from_ints(tk, &ignored, TK_SHAPE(1)));
     tk_tensor pairs = tk_pad(tk, ids, 2, 0, 1, settings->padding_id.value);
     return tk_reshape(tk, tk_gather(tk, pairs, 2, is_ignored), shape);
 }

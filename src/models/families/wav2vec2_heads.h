@@ -50,15 +50,15 @@ TK__PRIVATE void tk__wav2vec2_ctc_loss(tk_context *tk, const tk_batch *batch,
     if (!target || !tk__check_form(tk, target, target->shape.rank == 2, "the target",
                                    "[batch, labels], padded with -100"))
         return;
-    tk_ctc_desc ctc = {settings->ctc_reduction, TK_NO_TENSOR, TK_NO_TENSOR, settings->blank,
-                       settings->zero_infinity};
+    tk_ctc_loss_desc ctc = {settings->ctc_reduction, TK_NO_TENSOR, TK_NO_TENSOR, settings->blank,
+                            settings->zero_infinity};
     double rows = ctc.reduction == TK_REDUCE_MEAN ? (double)target->shape.dims[0] : 1;
     tk_tensor labels = tk__pack_ctc_targets(tk, target, ctc.blank, &ctc.target_lengths);
     const tk__tensor *mask = tk__peek(tk, outputs, "frame_mask");
     if (mask)
         ctc.input_lengths = tk__frame_counts(tk, mask);
     tk_tensor log_probs = tk_log_softmax(tk, tk_get(tk, outputs, "output"), 2);
-    tk_tensor loss = tk_ctc(tk, tk_permute(tk, log_probs, TK_AXES(1, 0, 2)), labels, &ctc);
+    tk_tensor loss = tk_ctc_loss(tk, tk_permute(tk, log_probs, TK_AXES(1, 0, 2)), labels, &ctc);
     tk_add_loss_term(tk, terms, "ctc", tk_scale(tk, loss, (float)rows), rows, 1);
 }
 

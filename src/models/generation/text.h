@@ -29,10 +29,11 @@ TK__PRIVATE bool tk__flush_reply(tk_context *tk, const tk__text_generation *run,
     int64_t count = (int64_t)(reply->tokens.size / sizeof(int32_t));
     if (count == reply->known)
         return true;
+    const tk_decode_desc plain = {true, false}; // without special tokens
     const char *before =
-        tk_decode_plain(tk, run->tokenizer, tk_from_ints(tk, tokens, TK_SHAPE(reply->known)));
+        tk_decode(tk, run->tokenizer, tk_from_ints(tk, tokens, TK_SHAPE(reply->known)), &plain);
     const char *all =
-        tk_decode_plain(tk, run->tokenizer, tk_from_ints(tk, tokens, TK_SHAPE(count)));
+        tk_decode(tk, run->tokenizer, tk_from_ints(tk, tokens, TK_SHAPE(count)), &plain);
     const char *piece = all;
     for (; *before && *before == *piece; before++)
         piece++;

@@ -103,7 +103,7 @@ TK__PRIVATE void tk__run_text_batch(tk_context *tk, const tk__text_job *job,
     padding.values[0] = tokens->pad_id;
     tk_batch batch;
     tk_batch outputs;
-    tk_pad_samples(tk, samples, count, &padding, &batch);
+    tk_pad_samples(tk, samples, count, &batch, &padding);
     tk__free(tk, samples);
     tk_forward_batch(job->pretrained.model, &batch, &outputs);
     tk_tensor output = tk_get(tk, &outputs, "output");

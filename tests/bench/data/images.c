@@ -25,12 +25,13 @@ int main(int argc, char **argv) {
     }
     int size = (int)strtol(argv[2], NULL, 10);
     long epochs = strtol(argv[3], NULL, 10);
-    tk_image_folder_desc folder = {.folder = argv[1], .transform = {.size = size, .flip = true}};
+    tk_image_folder_dataset_desc folder = {.folder = argv[1],
+                                           .transform = {.size = size, .flip = true}};
     folder.transform.crop = size > 32 ? TK_CROP_RANDOM_RESIZED : TK_CROP_RANDOM;
     folder.transform.padding = size > 32 ? 0 : 4;
 
     tk_context *tk = tk_create(&(tk_context_desc){.threads = 1});
-    tk_dataset *images = tk_image_folder(tk, &folder);
+    tk_dataset *images = tk_image_folder_dataset(tk, &folder);
     tk_loader *loader = tk_loader_create(
         tk, &(tk_loader_desc){.dataset = images, .batch_size = 32, .shuffle = true, .workers = 2});
     read_epoch(tk, loader); // warms up

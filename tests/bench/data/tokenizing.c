@@ -15,7 +15,7 @@ int main(int argc, char **argv) {
     }
     tk_context *tk = tk_create(&(tk_context_desc){.threads = 1});
     clock_t start = clock();
-    tk_tokenizer *tokenizer = tk_read_tokenizer(tk, (tk_source){.path = argv[1]});
+    tk_tokenizer *tokenizer = tk_read_tokenizer(tk, TK_FILE(argv[1]));
     clock_t loaded = clock();
     long long count = 0;
     while (fgets(line, sizeof line, file)) {

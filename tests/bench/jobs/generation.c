@@ -55,7 +55,7 @@ int main(int argc, char **argv) {
     int64_t tokens = 0;
     int checksum = 0;
     for (int prompt = 0; prompt < count && !tk_failed(tk); prompt++) {
-        puts(tk_decode(tk, loaded.tokenizer, texts[prompt]));
+        puts(tk_decode(tk, loaded.tokenizer, texts[prompt], NULL));
         const int32_t *ids = tk_ints(tk, texts[prompt]);
         for (int64_t i = 0; ids && i < tk_numel(tk, texts[prompt]); i++, tokens++)
             checksum = (31 * checksum + ids[i]) % CHECKSUM_MODULUS;

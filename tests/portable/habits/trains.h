@@ -47,9 +47,9 @@ static void keep_infinity_and_nan(tk_context *tk) {
         tk_fail(tk, "exp(1) is %g", e);
     if (tk_failed(tk))
         return;
-    tk_detect_nan(tk, true);
+    tk_set_nan_detection(tk, true);
     tk_log(tk, tk_full(tk, TK_SHAPE(1), -1));
-    bool is_detected = tk_error_kind(tk) == TK_ERR_NUMERIC;
+    bool is_detected = tk_error_code_of(tk) == TK_ERR_NUMERIC;
     tk_clear_error(tk);
     if (!is_detected)
         tk_fail(tk, "a NaN goes unnoticed");

@@ -50,8 +50,8 @@ TEST(windows_runs_resume_in_folders_of_any_name) {
         CHECK(exists(joined(folder, "metrics.csv")));
 
         tk_trainer_desc desc = tiny_run(tk, "3ep");
-        tk_load_desc load = {.source.path =
-                                 joined(folder, "checkpoints\\latest-rank0.safetensors")};
+        tk_checkpoint_desc load = {.source.path =
+                                       joined(folder, "checkpoints\\latest-rank0.safetensors")};
         tk_load_checkpoint(tk_trainer_create(tk, &desc), &load);
         CHECK(tiny_weight(tk, desc.model) == whole);
     }
