@@ -23,6 +23,7 @@ endif
 
 PARTS = $(wildcard src/*.h src/*/*.h src/*/*/*.h)
 EXAMPLES = $(patsubst examples/%.c,$(BUILD)/%,$(wildcard examples/*.c))
+EXAMPLES += $(patsubst examples/minimal/%.c,$(BUILD)/%,$(wildcard examples/minimal/*.c))
 ifneq ($(shell command -v $(CXX)),)
 EXAMPLES += $(patsubst examples/%.cpp,$(BUILD)/%,$(wildcard examples/*.cpp))
 endif
@@ -34,7 +35,7 @@ TEST_OBJECTS = $(patsubst tests/unit/%.c,$(BUILD)/unit/%.o,$(wildcard tests/unit
 ARGUMENT_OBJECTS = $(addprefix $(BUILD)/unit/,arguments.o test_arguments.o calls.o)
 
 .PHONY: all run test test-sanitize test-interop test-models test-portable bench lint format clean
-.PHONY: coverage fuzz test-fuzz with-openmpi with-mpich always
+.PHONY: coverage fuzz test-fuzz with-openmpi with-mpich always docs
 .DELETE_ON_ERROR:
 
 all: trainkit.h $(EXAMPLES)
@@ -42,6 +43,10 @@ all: trainkit.h $(EXAMPLES)
 trainkit.h: $(PARTS) $(wildcard src/*.txt) tools/join.sh
 	sh tools/join.sh > $@.tmp
 	mv $@.tmp $@
+
+docs:
+	sh tools/make_reference.sh > docs/api.md.tmp || { rm -f docs/api.md.tmp; exit 1; }
+	mv docs/api.md.tmp docs/api.md
 
 # This changes only with its text, and then all that the compiler made is stale.
 $(BUILD)/compiler: always
@@ -56,6 +61,9 @@ $(BUILD)/trainkit.o: trainkit.h $(BUILD)/compiler
 		-DTRAINKIT_IMPLEMENTATION -xc -c $< -o $@
 
 $(BUILD)/%: examples/%.c $(BUILD)/trainkit.o
+	$(CC) -std=c11 $(WARNINGS) $(CFLAGS) $(SWITCHES) -DTK__IMPLEMENTED -I. $^ -o $@ $(LIBS)
+
+$(BUILD)/%: examples/minimal/%.c $(BUILD)/trainkit.o
 	$(CC) -std=c11 $(WARNINGS) $(CFLAGS) $(SWITCHES) -DTK__IMPLEMENTED -I. $^ -o $@ $(LIBS)
 
 $(TASKS): $(BUILD)/%: examples/tasks/%.c $(wildcard examples/tasks/*.h) $(BUILD)/trainkit.o
