@@ -28,6 +28,14 @@ for name in $(sed -n 's/^TK_API .*[ *]\(tk_[a-z0-9_]*\)(.*/\1/p' src/api/*.h); d
     grep -qw "$name" tests/unit/*.c tests/interop/mpi/*.c || { echo "no test calls $name"; exit 1; }
 done
 
+echo "every public function has a doc comment, and docs/api.md matches the header"
+mkdir -p build
+sh tools/make_reference.sh > build/api.md
+cmp build/api.md docs/api.md || { echo "run make docs"; exit 1; }
+
+echo "the manual's snippets, links and names"
+sh tools/check_docs.sh
+
 echo "clang-format"
 find src examples tests -name '*.[ch]' -o -name '*.cpp' | xargs clang-format --dry-run -Werror
 
@@ -39,7 +47,6 @@ mpi="-DTRAINKIT_MPI -DTRAINKIT_DISTRIBUTED $mpi_headers"
 cc $strict -Wno-misleading-indentation -DTRAINKIT_IMPLEMENTATION -xc trainkit.h
 cc $strict $mpi -DTRAINKIT_IMPLEMENTATION -xc trainkit.h
 # The intrinsics' header takes longer to read than any part, so it is compiled once.
-mkdir -p build
 printf '#ifdef __x86_64__\n#include <immintrin.h>\n#endif\n' > build/intrinsics.h
 cc -std=c11 -xc-header build/intrinsics.h -o build/intrinsics.h.gch
 alone="cc $strict -Wno-misleading-indentation $mpi -include build/intrinsics.h -I. -Isrc -xc -"
