@@ -121,16 +121,15 @@ TK__PRIVATE void tk__count_bpe_text(tk__bpe_trainer *trainer, const char *text, 
     tk__text_step step = TK__ZERO;
     tk__pieces *characters = &trainer->characters;
     tk__pieces *split = &trainer->split;
-    step.options[1] = true; // by GPT-2's pattern
+    step.uses_gpt2_pattern = true;
     characters->count = 0;
     split->count = 0;
     for (size_t at = 0; at < size && !tk_failed(trainer->tk);)
         tk__add_piece(trainer->tk, characters, tk__take_character(text, size, &at), 0, 0);
     if (characters->count > 0)
         tk__split_into_bytes(trainer->tk, &step, characters->items, characters->count, split);
-    for (int64_t at = 0, end = 1; at < split->count && !tk_failed(trainer->tk); at = end++) {
-        while (end < split->count && !split->items[end].word)
-            end++;
+    for (int64_t at = 0, end = 0; at < split->count && !tk_failed(trainer->tk); at = end) {
+        end = tk__end_of_word(split->items, at, split->count);
         tk__count_bpe_word(trainer, split->items + at, end - at);
     }
 }

@@ -5,26 +5,6 @@
 #include "data/tokenizers/normalizers.h"
 #include "data/tokenizers/pre_tokenizers.h"
 
-// Where the word that starts at `at` ends.
-static inline int64_t tk__end_of_word(const tk__piece *in, int64_t at, int64_t count) {
-    do
-        at++;
-    while (at < count && !in[at].word);
-    return at;
-}
-
-TK__PRIVATE void tk__copy_characters(tk_context *tk, const tk__piece *in, int64_t count,
-                                     tk__pieces *out) {
-    for (int64_t i = 0; i < count; i++)
-        tk__add_piece(tk, out, in[i].value, in[i].start, in[i].end);
-}
-
-// Makes a word of what was added since there were `first` characters.
-static inline void tk__mark_word(tk__pieces *out, int64_t first) {
-    if (first < out->count)
-        out->items[first].word = 1;
-}
-
 TK__PRIVATE void tk__bytes_add_characters(tk_context *tk, tk__bytes *bytes, const tk__piece *in,
                                           int64_t count) {
     if (tk_failed(tk) || !tk__bytes_reserve(tk, bytes, 4 * (uint64_t)count + 1))
@@ -91,28 +71,28 @@ TK__PRIVATE void tk__decode_byte_level(tk_context *tk, const tk__text_step *step
     tk__bytes_free(tk, &bytes);
 }
 
-// The text is the prefix of a token that continues a word, and the option whether to tidy.
+// The step's text is the prefix of a token that continues a word.
 TK__PRIVATE void tk__decode_word_pieces(tk_context *tk, const tk__text_step *step,
                                         const tk__piece *in, int64_t count, tk__pieces *out) {
     for (int64_t at = 0, end = 0; at < count; at = end) {
         end = tk__end_of_word(in, at, count);
         int64_t first = out->count;
-        int64_t prefix = at > 0 ? tk__match_text(in + at, end - at, step->texts[0]) : 0;
-        if (at > 0 && prefix == 0 && step->texts[0][0])
+        int64_t prefix = at > 0 ? tk__match_text(in + at, end - at, step->text) : 0;
+        if (at > 0 && prefix == 0 && step->text[0])
             tk__add_piece(tk, out, ' ', 0, 0);
         tk__copy_characters(tk, in + at + prefix, end - at - prefix, out);
-        if (step->options[0])
+        if (step->tidies)
             tk__tidy_spaces(out, first, true);
         tk__mark_word(out, first);
     }
 }
 
-// The options are those of tk__mark_spaces.
+// Undoes tk__mark_spaces.
 TK__PRIVATE void tk__decode_marked_spaces(tk_context *tk, const tk__text_step *step,
                                           const tk__piece *in, int64_t count, tk__pieces *out) {
-    int64_t bare = step->options[1] == TK__PREPEND_NEVER ? 0 : tk__end_of_word(in, 0, count);
+    int64_t bare = step->prepend_scheme == TK__PREPEND_NEVER ? 0 : tk__end_of_word(in, 0, count);
     for (int64_t at = 0; at < count; at++) {
-        bool is_mark = in[at].value == step->options[0];
+        bool is_mark = in[at].value == step->mark;
         int64_t first = out->count;
         if (!is_mark || at >= bare)
             tk__add_piece(tk, out, is_mark ? ' ' : in[at].value, 0, 0);
@@ -121,14 +101,14 @@ TK__PRIVATE void tk__decode_marked_spaces(tk_context *tk, const tk__text_step *s
     }
 }
 
-// The text is the suffix of a token that ends a word.
+// The step's text is the suffix of a token that ends a word.
 TK__PRIVATE void tk__decode_suffixes(tk_context *tk, const tk__text_step *step, const tk__piece *in,
                                      int64_t count, tk__pieces *out) {
     for (int64_t at = 0, end = 0; at < count; at = end) {
         end = tk__end_of_word(in, at, count);
         int64_t first = out->count;
         tk__copy_characters(tk, in + at, end - at, out);
-        tk__shrink_matches(out, first, step->texts[0], end < count ? " " : "");
+        tk__shrink_matches(out, first, step->text, end < count ? " " : "");
         tk__mark_word(out, first);
     }
 }
@@ -180,14 +160,13 @@ TK__PRIVATE void tk__decode_byte_tokens(tk_context *tk, const tk__text_step *ste
     tk__bytes_free(tk, &run);
 }
 
-// The options are a character, and how many of it may go at the start and at the end.
 TK__PRIVATE void tk__decode_stripped(tk_context *tk, const tk__text_step *step, const tk__piece *in,
                                      int64_t count, tk__pieces *out) {
     int64_t start = 0;
     int64_t end = count;
-    while (start < count && start < step->options[1] && in[start].value == step->options[0])
+    while (start < count && start < step->most_at_start && in[start].value == step->stripped)
         start++;
-    while (end > start && count - end < step->options[2] && in[end - 1].value == step->options[0])
+    while (end > start && count - end < step->most_at_end && in[end - 1].value == step->stripped)
         end--;
     tk__copy_characters(tk, in + start, end - start, out);
 }
@@ -199,14 +178,14 @@ TK__PRIVATE void tk__read_decoder(tk_context *tk, const tk__input *input, const 
         step->apply = tk__decode_byte_level;
     } else if (strcmp(type, "WordPiece") == 0) {
         step->apply = tk__decode_word_pieces;
-        step->texts[0] = tk__string_or(json, "prefix", "##");
-        step->options[0] = tk__flag_or(json, "cleanup", true);
+        step->text = tk__string_or(json, "prefix", "##");
+        step->tidies = tk__flag_or(json, "cleanup", true);
     } else if (strcmp(type, "Metaspace") == 0) {
         step->apply = tk__decode_marked_spaces;
         tk__read_metaspace(tk, input, json, step);
     } else if (strcmp(type, "BPEDecoder") == 0) {
         step->apply = tk__decode_suffixes;
-        step->texts[0] = tk__string_or(json, "suffix", "</w>");
+        step->text = tk__string_or(json, "suffix", "</w>");
     } else if (strcmp(type, "CTC") == 0) {
         tk__read_ctc_decoder(tk, input, json, step);
     } else if (strcmp(type, "ByteFallback") == 0) {
@@ -216,9 +195,9 @@ TK__PRIVATE void tk__read_decoder(tk_context *tk, const tk__input *input, const 
     } else if (strcmp(type, "Strip") == 0) {
         step->takes_all_words = false;
         step->apply = tk__decode_stripped;
-        step->options[0] = tk__first_character(tk__string_or(json, "content", " "));
-        step->options[1] = tk__natural_number(tk__json_member(json, "start", TK__JSON_NUMBER));
-        step->options[2] = tk__natural_number(tk__json_member(json, "stop", TK__JSON_NUMBER));
+        step->stripped = tk__first_character(tk__string_or(json, "content", " "));
+        step->most_at_start = tk__natural_number(tk__json_member(json, "start", TK__JSON_NUMBER));
+        step->most_at_end = tk__natural_number(tk__json_member(json, "stop", TK__JSON_NUMBER));
     } else if (strcmp(type, "Replace") == 0) {
         step->takes_all_words = false;
         tk__read_normalizer(tk, input, json, type, step);

@@ -81,12 +81,11 @@ TK__PRIVATE void tk__compose_in_place(tk__pieces *out, int64_t first) {
     out->count = kept;
 }
 
-// NFC if the first option is set, and NFD otherwise.
 TK__PRIVATE void tk__apply_normal_form(tk_context *tk, const tk__text_step *step,
                                        const tk__piece *in, int64_t count, tk__pieces *out) {
     int64_t first = out->count;
     tk__add_decomposed(tk, in, count, out);
-    if (step->options[0])
+    if (step->composes)
         tk__compose_in_place(out, first);
     tk__align_changes(in, count, out, first);
 }

@@ -26,35 +26,31 @@ TK__PRIVATE void tk__apply_strip_accents(tk_context *tk, const tk__text_step *st
     }
 }
 
-// The options say whether to strip white space on the left, and on the right.
 TK__PRIVATE void tk__apply_strip(tk_context *tk, const tk__text_step *step, const tk__piece *in,
                                  int64_t count, tk__pieces *out) {
     int64_t at = 0;
-    while (step->options[0] && at < count && tk__unicode_is(in[at].value, TK__WHITE_SPACE))
+    while (step->strips_left && at < count && tk__unicode_is(in[at].value, TK__WHITE_SPACE))
         at++;
-    while (step->options[1] && at < count && tk__unicode_is(in[count - 1].value, TK__WHITE_SPACE))
+    while (step->strips_right && at < count && tk__unicode_is(in[count - 1].value, TK__WHITE_SPACE))
         count--;
-    for (; at < count; at++)
-        tk__add_piece(tk, out, in[at].value, in[at].start, in[at].end);
+    tk__copy_characters(tk, in + at, count - at, out);
 }
 
 TK__PRIVATE void tk__apply_prepend(tk_context *tk, const tk__text_step *step, const tk__piece *in,
                                    int64_t count, tk__pieces *out) {
-    tk__add_characters(tk, out, step->texts[0], in[0].start, in[0].end);
-    for (int64_t i = 0; i < count; i++)
-        tk__add_piece(tk, out, in[i].value, in[i].start, in[i].end);
+    tk__add_characters(tk, out, step->text, in[0].start, in[0].end);
+    tk__copy_characters(tk, in, count, out);
 }
 
-// How many characters at the start of `in` match: a run of at least options[0] spaces, or of any
-// white space with options[1], or else texts[0].
+// How many characters at the start of `in` are to be replaced.
 TK__PRIVATE int64_t tk__replaced_length(const tk__text_step *step, const tk__piece *in,
                                         int64_t count) {
-    if (step->options[0] == 0)
-        return tk__match_text(in, count, step->texts[0]);
-    int64_t length = step->options[1] ? tk__end_of_class(in, 0, count, TK__WHITE_SPACE) : 0;
+    if (step->fewest_spaces == 0)
+        return tk__match_text(in, count, step->text);
+    int64_t length = step->any_white_space ? tk__end_of_class(in, 0, count, TK__WHITE_SPACE) : 0;
     while (length < count && in[length].value == ' ')
         length++;
-    return length >= step->options[0] ? length : 0;
+    return length >= step->fewest_spaces ? length : 0;
 }
 
 // A replacement has the place of the last character that it replaces.
@@ -64,7 +60,7 @@ TK__PRIVATE void tk__apply_replace(tk_context *tk, const tk__text_step *step, co
         int64_t length = tk__replaced_length(step, in + at, count - at);
         at += tk__max(length - 1, 0);
         if (length > 0)
-            tk__add_characters(tk, out, step->texts[1], in[at].start, in[at].end);
+            tk__add_characters(tk, out, step->replacement, in[at].start, in[at].end);
         else
             tk__add_piece(tk, out, in[at].value, in[at].start, in[at].end);
     }
@@ -76,26 +72,19 @@ TK__PRIVATE void tk__read_replace(tk_context *tk, const tk__input *input, const 
     const tk__json *pattern = tk__json_member(json, "pattern", TK__JSON_OBJECT);
     const char *regex = pattern ? tk__string_or(pattern, "Regex", NULL) : NULL;
     step->apply = tk__apply_replace;
-    step->texts[0] = pattern ? tk__string_or(pattern, "String", "") : "";
-    step->texts[1] = tk__string_or(json, "content", NULL);
+    step->text = pattern ? tk__string_or(pattern, "String", "") : "";
+    step->replacement = tk__string_or(json, "content", NULL);
     for (int i = 0; regex && i < 4; i++) {
         if (strcmp(regex, runs[i]) == 0) {
-            step->options[0] = 1 + i % 2;
-            step->options[1] = i / 2;
+            step->fewest_spaces = 1 + i % 2;
+            step->any_white_space = i >= 2;
         }
     }
-    if (regex && step->options[0] == 0)
+    if (regex && step->fewest_spaces == 0)
         (void)tk__tokenizer_lacks(tk, input, "pattern", regex);
-    else if (!step->texts[1] || !(regex || step->texts[0][0]))
+    else if (!step->replacement || !(regex || step->text[0]))
         (void)tk__bad_input(tk, input, "needs a pattern and a content at byte %zu", json->at);
 }
-
-enum {
-    TK__BERT_CLEANS,
-    TK__BERT_SPACES_IDEOGRAPHS,
-    TK__BERT_STRIPS_ACCENTS,
-    TK__BERT_LOWERS
-};
 
 // The blocks as `tokenizers` has them, with its gap at the start of extension E.
 TK__PRIVATE bool tk__is_ideograph(int32_t code) {
@@ -106,18 +95,18 @@ TK__PRIVATE bool tk__is_ideograph(int32_t code) {
            (code >= 0x2b920 && code <= 0x2ceaf) || (code >= 0x2f800 && code <= 0x2fa1f);
 }
 
-TK__PRIVATE void tk__clean_for_bert(tk_context *tk, const int *options, const tk__piece *in,
+TK__PRIVATE void tk__clean_for_bert(tk_context *tk, const tk__text_step *step, const tk__piece *in,
                                     int64_t count, tk__pieces *out) {
     for (int64_t i = 0; i < count; i++) {
         int32_t code = in[i].value;
-        if (options[TK__BERT_CLEANS]) {
+        if (step->cleans) {
             int flags = tk__unicode_flags(code);
             bool is_layout = code == '\t' || code == '\n' || code == '\r';
             if (code == 0xfffd || (flags & TK__CONTROL && !is_layout))
                 continue;
             code = flags & TK__WHITE_SPACE ? ' ' : code;
         }
-        bool is_spaced = options[TK__BERT_SPACES_IDEOGRAPHS] && tk__is_ideograph(code);
+        bool is_spaced = step->spaces_ideographs && tk__is_ideograph(code);
         if (is_spaced)
             tk__add_piece(tk, out, ' ', in[i].start, in[i].end);
         tk__add_piece(tk, out, code, in[i].start, in[i].end);
@@ -128,10 +117,10 @@ TK__PRIVATE void tk__clean_for_bert(tk_context *tk, const int *options, const tk
 
 TK__PRIVATE void tk__apply_bert(tk_context *tk, const tk__text_step *step, const tk__piece *in,
                                 int64_t count, tk__pieces *out) {
-    bool strips = step->options[TK__BERT_STRIPS_ACCENTS] != 0;
+    bool strips = step->strips_accents;
     tk__pieces clean = TK__ZERO;
     tk__pieces decomposed = TK__ZERO;
-    tk__clean_for_bert(tk, step->options, in, count, &clean);
+    tk__clean_for_bert(tk, step, in, count, &clean);
     if (strips) {
         tk__add_decomposed(tk, clean.items, clean.count, &decomposed);
         tk__align_changes(clean.items, clean.count, &decomposed, 0);
@@ -141,7 +130,7 @@ TK__PRIVATE void tk__apply_bert(tk_context *tk, const tk__text_step *step, const
         tk__piece piece = text->items[i];
         if (strips && tk__unicode_is(piece.value, TK__NONSPACING_MARK))
             continue;
-        if (step->options[TK__BERT_LOWERS])
+        if (step->lowers)
             tk__add_small_letter(tk, out, piece);
         else
             tk__add_piece(tk, out, piece.value, piece.start, piece.end);
@@ -156,24 +145,24 @@ TK__PRIVATE void tk__read_normalizer(tk_context *tk, const tk__input *input, con
     if (strcmp(type, "BertNormalizer") == 0) {
         bool lowers = tk__flag_or(json, "lowercase", true);
         step->apply = tk__apply_bert;
-        step->options[TK__BERT_CLEANS] = tk__flag_or(json, "clean_text", true);
-        step->options[TK__BERT_SPACES_IDEOGRAPHS] = tk__flag_or(json, "handle_chinese_chars", true);
-        step->options[TK__BERT_STRIPS_ACCENTS] = tk__flag_or(json, "strip_accents", lowers);
-        step->options[TK__BERT_LOWERS] = lowers;
+        step->cleans = tk__flag_or(json, "clean_text", true);
+        step->spaces_ideographs = tk__flag_or(json, "handle_chinese_chars", true);
+        step->strips_accents = tk__flag_or(json, "strip_accents", lowers);
+        step->lowers = lowers;
     } else if (strcmp(type, "NFD") == 0 || strcmp(type, "NFC") == 0) {
         step->apply = tk__apply_normal_form;
-        step->options[0] = type[2] == 'C';
+        step->composes = type[2] == 'C';
     } else if (strcmp(type, "Lowercase") == 0) {
         step->apply = tk__apply_lowercase;
     } else if (strcmp(type, "StripAccents") == 0) {
         step->apply = tk__apply_strip_accents;
     } else if (strcmp(type, "Strip") == 0) {
         step->apply = tk__apply_strip;
-        step->options[0] = tk__flag_or(json, "strip_left", true);
-        step->options[1] = tk__flag_or(json, "strip_right", true);
+        step->strips_left = tk__flag_or(json, "strip_left", true);
+        step->strips_right = tk__flag_or(json, "strip_right", true);
     } else if (strcmp(type, "Prepend") == 0) {
         step->apply = tk__apply_prepend;
-        step->texts[0] = tk__string_or(json, "prepend", "");
+        step->text = tk__string_or(json, "prepend", "");
     } else if (strcmp(type, "Replace") == 0) {
         tk__read_replace(tk, input, json, step);
     } else if (strcmp(type, "Precompiled") == 0) {

@@ -110,7 +110,7 @@ TK__PRIVATE int64_t tk__match_run(const tk__piece *in, int64_t count) {
 static inline int64_t tk__match_pattern(const tk__text_step *step, const tk__piece *in,
                                         int64_t count) {
     int32_t code = in[0].value;
-    switch (step->options[0]) {
+    switch (step->pattern) {
     case TK__MATCH_SPACE:
         return tk__unicode_is(code, TK__WHITE_SPACE);
     case TK__MATCH_DIGIT:
@@ -119,13 +119,13 @@ static inline int64_t tk__match_pattern(const tk__text_step *step, const tk__pie
         return code > ' ' && code < 127 ? tk__character_class(in[0]) == 0
                                         : tk__unicode_is(code, TK__PUNCTUATION);
     case TK__MATCH_TEXT: // an empty one cuts everywhere
-        return step->texts[0][0] ? tk__match_text(in, count, step->texts[0]) : 1;
+        return step->text[0] ? tk__match_text(in, count, step->text) : 1;
     case TK__MATCH_RUN:
         return tk__match_run(in, count);
     case TK__MATCH_GPT2:
         return tk__match_gpt2(in, count);
     default:
-        return tk__match_llama(in, count, step->options[0] == TK__MATCH_LLAMA ? 3 : 1);
+        return tk__match_llama(in, count, step->pattern == TK__MATCH_LLAMA ? 3 : 1);
     }
 }
 
@@ -136,8 +136,8 @@ static inline int64_t tk__match_pattern(const tk__text_step *step, const tk__pie
 TK__PRIVATE int tk__read_split_pattern(tk_context *tk, const tk__input *input, const tk__json *json,
                                        tk__text_step *step) {
     const tk__json *pattern = tk__json_member(json, "pattern", TK__JSON_OBJECT);
-    step->texts[0] = pattern ? tk__string_or(pattern, "String", NULL) : NULL;
-    if (step->texts[0])
+    step->text = pattern ? tk__string_or(pattern, "String", NULL) : NULL;
+    if (step->text)
         return TK__MATCH_TEXT;
     const char *regex = pattern ? tk__string_or(pattern, "Regex", "") : "";
     if (strcmp(regex, "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+"

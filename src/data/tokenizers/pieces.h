@@ -78,6 +78,26 @@ TK__PRIVATE void tk__add_characters(tk_context *tk, tk__pieces *pieces, const ch
         tk__add_piece(tk, pieces, tk__take_character(text, size, &at), start, end);
 }
 
+// Where the word that starts at `at` ends.
+static inline int64_t tk__end_of_word(const tk__piece *in, int64_t at, int64_t count) {
+    do
+        at++;
+    while (at < count && !in[at].word);
+    return at;
+}
+
+TK__PRIVATE void tk__copy_characters(tk_context *tk, const tk__piece *in, int64_t count,
+                                     tk__pieces *out) {
+    for (int64_t i = 0; i < count; i++)
+        tk__add_piece(tk, out, in[i].value, in[i].start, in[i].end);
+}
+
+// Makes a word of what was added since there were `first` characters.
+static inline void tk__mark_word(tk__pieces *out, int64_t first) {
+    if (first < out->count)
+        out->items[first].word = 1;
+}
+
 // A normaliser, a pre-tokenizer or a decoder. `apply` adds to `out` what `count` characters, at
 // least one, become. A normaliser gets a stretch between added tokens, and may ignore `word`. A
 // pre-tokenizer gets a word, and marks where new ones start. A decoder gets each token as a word.
@@ -85,9 +105,39 @@ typedef struct tk__text_step {
     void (*apply)(tk_context *tk, const struct tk__text_step *step, const tk__piece *in,
                   int64_t count, tk__pieces *out);
     bool takes_all_words; // at once, marks and all, and sets the marks of `out` itself
-    int options[4];
-    const char *texts[2]; // the strings of a tokenizer's JSON live as long as it does
     void *table;          // one block, which the tokenizer frees; optional
+
+    // Each kind of step reads a few of the rest. Texts lie in the tokenizer's JSON.
+    const char *text; // that it looks for or adds: a pattern, a prefix, a suffix, or CTC's blank
+    bool lowers;
+
+    // Normalisers.
+    bool cleans; // drops control characters, and makes all white space plain
+    bool spaces_ideographs;
+    bool strips_accents;
+    bool composes; // NFC, and otherwise NFD
+    bool strips_left;
+    bool strips_right;
+    const char *replacement;
+    int fewest_spaces;    // unless 0, a run of so many is replaced, and not the `text`
+    bool any_white_space; // counts for such a run
+
+    // Pre-tokenizers.
+    int pattern;      // a TK__MATCH_ constant
+    int behavior;     // what becomes of a match
+    bool is_inverted; // the behaviour is for what does not match
+    bool adds_prefix_space;
+    bool uses_gpt2_pattern;
+    int32_t mark;       // that stands for a space
+    int prepend_scheme; // when a text starts with one
+    bool mark_starts_word;
+
+    // Decoders.
+    bool tidies;
+    const char *word_delimiter;
+    int32_t stripped; // a character, of which so many may go:
+    int most_at_start;
+    int most_at_end;
 } tk__text_step;
 
 // Fills in a zeroed step from its object in tokenizer.json. It leaves `apply` NULL for a "type"

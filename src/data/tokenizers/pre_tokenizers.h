@@ -18,18 +18,16 @@ enum {
     TK__PREPEND_ALWAYS
 };
 
-// The options are the pattern, the behaviour, and whether it applies to what does not match.
 TK__PRIVATE void tk__split_by_pattern(tk_context *tk, const tk__text_step *step,
                                       const tk__piece *in, int64_t count, tk__pieces *out) {
-    int behavior = step->options[1];
-    bool is_inverted = step->options[2] != 0;
+    int behavior = step->behavior;
     bool did_match = true;
     if (!tk__reserve_pieces(tk, out, count))
         return;
     for (int64_t at = 0; at < count;) {
         int64_t length = tk__match_pattern(step, in + at, count - at);
         bool matches = length > 0;
-        bool is_delimiter = matches != is_inverted;
+        bool is_delimiter = matches != step->is_inverted;
         bool joins = matches == did_match
                          ? !matches || behavior == TK__CONTIGUOUS
                          : behavior == (is_delimiter ? TK__JOINS_PREVIOUS : TK__JOINS_NEXT);
@@ -68,17 +66,17 @@ static inline int32_t tk__byte_to_character(int byte) {
                                         : byte;
 }
 
-// The options are whether to start with a space, and whether to cut by GPT-2's pattern.
 TK__PRIVATE void tk__split_into_bytes(tk_context *tk, const tk__text_step *step,
                                       const tk__piece *in, int64_t count, tk__pieces *out) {
     tk__pieces spaced = TK__ZERO;
-    if (step->options[0] && in[0].value != ' ' && tk__reserve_pieces(tk, &spaced, count + 1)) {
+    if (step->adds_prefix_space && in[0].value != ' ' &&
+        tk__reserve_pieces(tk, &spaced, count + 1)) {
         tk__add_piece(tk, &spaced, ' ', in[0].start, in[0].end);
         memcpy(spaced.items + 1, in, (size_t)count++ * sizeof *in);
         in = spaced.items;
     }
     for (int64_t at = 0; at < count && !tk_failed(tk);) {
-        int64_t end = step->options[1] ? at + tk__match_gpt2(in + at, count - at) : count;
+        int64_t end = step->uses_gpt2_pattern ? at + tk__match_gpt2(in + at, count - at) : count;
         int64_t first = out->count;
         for (; at < end; at++) {
             char bytes[4];
@@ -86,18 +84,16 @@ TK__PRIVATE void tk__split_into_bytes(tk_context *tk, const tk__text_step *step,
                 tk__add_piece(tk, out, tk__byte_to_character((unsigned char)*byte), in[at].start,
                               in[at].end);
         }
-        if (out->count > first)
-            out->items[first].word = 1;
+        tk__mark_word(out, first);
     }
     tk__free(tk, spaced.items);
 }
 
-// The options are the mark for a space, when to start with one, and whether each starts a word.
 TK__PRIVATE void tk__mark_spaces(tk_context *tk, const tk__text_step *step, const tk__piece *in,
                                  int64_t count, tk__pieces *out) {
-    int32_t mark = step->options[0];
-    bool prepends = step->options[1] == TK__PREPEND_ALWAYS ||
-                    (step->options[1] == TK__PREPEND_FIRST && in[0].start == 0);
+    int32_t mark = step->mark;
+    bool prepends = step->prepend_scheme == TK__PREPEND_ALWAYS ||
+                    (step->prepend_scheme == TK__PREPEND_FIRST && in[0].start == 0);
     if (!tk__reserve_pieces(tk, out, count + 1))
         return;
     if (prepends && in[0].value != ' ' && in[0].value != mark)
@@ -105,7 +101,7 @@ TK__PRIVATE void tk__mark_spaces(tk_context *tk, const tk__text_step *step, cons
     for (int64_t at = 0; at < count; at++) {
         int32_t code = in[at].value == ' ' ? mark : in[at].value;
         tk__add_piece(tk, out, code, in[at].start, in[at].end);
-        out->items[out->count - 1].word = code == mark && step->options[2];
+        out->items[out->count - 1].word = code == mark && step->mark_starts_word;
     }
 }
 
@@ -118,14 +114,14 @@ TK__PRIVATE int32_t tk__first_character(const char *text) {
 TK__PRIVATE void tk__read_metaspace(tk_context *tk, const tk__input *input, const tk__json *json,
                                     tk__text_step *step) {
     const char *scheme = tk__string_or(json, "prepend_scheme", "always");
-    step->options[0] = tk__first_character(tk__string_or(json, "replacement", "\xe2\x96\x81"));
-    step->options[2] = tk__flag_or(json, "split", true);
+    step->mark = tk__first_character(tk__string_or(json, "replacement", "\xe2\x96\x81"));
+    step->mark_starts_word = tk__flag_or(json, "split", true);
     if (!tk__flag_or(json, "add_prefix_space", true) || strcmp(scheme, "never") == 0)
-        step->options[1] = TK__PREPEND_NEVER;
+        step->prepend_scheme = TK__PREPEND_NEVER;
     else if (strcmp(scheme, "first") == 0)
-        step->options[1] = TK__PREPEND_FIRST;
+        step->prepend_scheme = TK__PREPEND_FIRST;
     else if (strcmp(scheme, "always") == 0)
-        step->options[1] = TK__PREPEND_ALWAYS;
+        step->prepend_scheme = TK__PREPEND_ALWAYS;
     else
         (void)tk__tokenizer_lacks(tk, input, "prepend_scheme", scheme);
 }
@@ -143,9 +139,9 @@ TK__PRIVATE int tk__read_behavior(tk_context *tk, const tk__input *input, const 
 
 TK__PRIVATE void tk__set_split(tk__text_step *step, int pattern, int behavior, bool is_inverted) {
     step->apply = tk__split_by_pattern;
-    step->options[0] = pattern;
-    step->options[1] = behavior;
-    step->options[2] = is_inverted;
+    step->pattern = pattern;
+    step->behavior = behavior;
+    step->is_inverted = is_inverted;
 }
 
 TK__PRIVATE void tk__read_pre_tokenizer(tk_context *tk, const tk__input *input,
@@ -153,11 +149,11 @@ TK__PRIVATE void tk__read_pre_tokenizer(tk_context *tk, const tk__input *input,
                                         tk__text_step *step) {
     if (strcmp(type, "ByteLevel") == 0) {
         step->apply = tk__split_into_bytes;
-        step->options[0] = tk__flag_or(json, "add_prefix_space", true);
-        step->options[1] = tk__flag_or(json, "use_regex", true);
+        step->adds_prefix_space = tk__flag_or(json, "add_prefix_space", true);
+        step->uses_gpt2_pattern = tk__flag_or(json, "use_regex", true);
     } else if (strcmp(type, "BertPreTokenizer") == 0) {
         step->apply = tk__split_as_bert;
-        step->options[0] = TK__MATCH_PUNCTUATION;
+        step->pattern = TK__MATCH_PUNCTUATION;
     } else if (strcmp(type, "Metaspace") == 0) {
         step->apply = tk__mark_spaces;
         tk__read_metaspace(tk, input, json, step);
