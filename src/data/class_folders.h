@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/folder.h"
-#include "data/dataset.h"
+#include "data/classes.h"
 
 typedef struct tk__labelled_file {
     char *path;
@@ -22,10 +22,8 @@ TK__PRIVATE void tk__free_folder_dataset(void *object) {
     tk_context *tk = self->base.object.tk;
     for (int64_t i = 0; i < self->base.size; i++)
         tk__free(tk, self->files[i].path);
-    for (int i = 0; i < self->base.class_count; i++)
-        tk__free(tk, self->base.class_names[i]);
     tk__free(tk, self->files);
-    tk__free(tk, self->base.class_names);
+    tk__free_class_names(&self->base);
 }
 
 TK__PRIVATE int tk__by_text(const void *first, const void *second) {
@@ -92,26 +90,14 @@ TK__PRIVATE void tk__add_files_under(tk__folder_dataset *self, const char *folde
     tk__bytes_free(tk, &names);
 }
 
-TK__PRIVATE void tk__add_class_name(tk_dataset *dataset, const char *name) {
-    tk_context *tk = dataset->object.tk;
-    char **names = (char **)tk__grow(tk, dataset->class_names, dataset->class_count, sizeof *names);
-    if (!names)
-        return;
-    dataset->class_names = names;
-    names[dataset->class_count] = tk__copy_text(tk, name);
-    dataset->class_count += names[dataset->class_count] != NULL;
-}
-
 TK__PRIVATE void tk__add_class_folder(tk__folder_dataset *self, const char *path, const char *name,
                                       const char *endings, bool has_all_classes) {
     tk_context *tk = self->base.object.tk;
-    int label = has_all_classes ? 0 : self->base.class_count;
-    while (label < self->base.class_count && strcmp(self->base.class_names[label], name) != 0)
-        label++;
+    int label = has_all_classes ? tk__class_named(&self->base, name) : self->base.class_count;
     if (!has_all_classes)
         tk__add_class_name(&self->base, name);
     int64_t before = self->base.size;
-    if (tk__check(tk, label < self->base.class_count, TK_ERR_ARGUMENT,
+    if (tk__check(tk, label >= 0 && label < self->base.class_count, TK_ERR_ARGUMENT,
                   "\"%s\" is a class that the other dataset does not have", path))
         tk__add_files_under(self, path, endings, label, 1);
     if (self->base.size == before && !has_all_classes)

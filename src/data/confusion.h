@@ -4,6 +4,7 @@
 #include "api/confusion.h"
 #include "base/bytes.h"
 #include "base/print.h"
+#include "data/classes.h"
 #include "data/loader.h"
 #include "nn/module.h"
 
@@ -75,13 +76,6 @@ TK__PRIVATE void tk__visit_outputs(tk_context *tk, const tk__output_pass *pass, 
     tk__enter(tk, call);
 }
 
-TK__PRIVATE int tk__likeliest_class(const float *outputs, int classes) {
-    int best = 0;
-    for (int i = 1; i < classes; i++)
-        best = outputs[i] > outputs[best] ? i : best;
-    return best;
-}
-
 typedef struct tk__confusion {
     tk_context *tk;
     int64_t classes;
@@ -92,7 +86,7 @@ TK__PRIVATE void tk__count_confusion(const float *outputs, const void *target, v
     tk__confusion *self = (tk__confusion *)user;
     int32_t label = *(const int32_t *)target;
     if (tk__check_range(self->tk, "a label", label, 0, (double)self->classes - 1))
-        self->counts[label * self->classes + tk__likeliest_class(outputs, (int)self->classes)]++;
+        self->counts[label * self->classes + tk__index_of_largest(outputs, self->classes)]++;
 }
 
 TK_API tk_tensor tk_confusion_matrix(tk_module *model, tk_dataset *dataset) {

@@ -65,6 +65,11 @@ TK__PRIVATE tk_dataset *tk__new_dataset(tk_context *tk, size_t object_size, void
     return dataset;
 }
 
+// For a dataset that holds nothing but the one that it wraps.
+TK__PRIVATE void tk__destroy_wrapper(void *object) {
+    tk__stop_using(((tk_dataset *)object)->wrapped);
+}
+
 TK__PRIVATE tk_dataset *tk__finish_dataset(tk_context *tk, tk_dataset *dataset) {
     return (tk_dataset *)tk__finish_object(tk, dataset);
 }
@@ -104,17 +109,6 @@ TK__PRIVATE const tk_dataset *tk__resolve_sample(const tk_dataset *dataset, int6
 TK__PRIVATE const tk_dataset *tk__origin_of_sample(const tk_dataset *dataset, int64_t *index) {
     dataset = tk__resolve_sample(dataset, index);
     return dataset->wrapped ? tk__origin_of_sample(dataset->wrapped, index) : dataset;
-}
-
-TK_API int tk_class_count(const tk_dataset *dataset) {
-    int64_t index = 0;
-    return dataset ? tk__origin_of_sample(dataset, &index)->class_count : 0;
-}
-
-TK_API const char *tk_class_name(const tk_dataset *dataset, int label) {
-    int64_t index = 0;
-    bool exists = label >= 0 && label < tk_class_count(dataset);
-    return exists ? tk__origin_of_sample(dataset, &index)->class_names[label] : NULL;
 }
 
 TK_API const char *tk_sample_name(const tk_dataset *dataset, int64_t index) {

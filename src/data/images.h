@@ -163,10 +163,6 @@ typedef struct tk__transformed_images {
     tk_image_transform transform;
 } tk__transformed_images;
 
-TK__PRIVATE void tk__destroy_transformed_images(void *object) {
-    tk__stop_using(((tk_dataset *)object)->wrapped);
-}
-
 TK__PRIVATE void tk__get_transformed_image(tk_context *tk, int64_t index, tk_batch *sample,
                                            void *user) {
     const tk__transformed_images *self = (const tk__transformed_images *)user;
@@ -194,8 +190,8 @@ TK_API tk_dataset *tk_transformed_dataset(tk_dataset *dataset,
     if (!tk || !tk__check_image_transform(tk, &options) ||
         !tk__check_numbered(tk, dataset, "a transform"))
         return NULL;
-    tk_dataset *self = tk__new_dataset(tk, sizeof(tk__transformed_images),
-                                       tk__destroy_transformed_images, dataset->size);
+    tk_dataset *self =
+        tk__new_dataset(tk, sizeof(tk__transformed_images), tk__destroy_wrapper, dataset->size);
     if (!self)
         return NULL;
     ((tk__transformed_images *)self)->transform = options;

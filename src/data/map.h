@@ -9,10 +9,6 @@ typedef struct tk__mapped_dataset {
     void *user;
 } tk__mapped_dataset;
 
-TK__PRIVATE void tk__destroy_mapped_dataset(void *object) {
-    tk__stop_using(((tk_dataset *)object)->wrapped);
-}
-
 TK__PRIVATE void tk__get_mapped(tk_context *tk, int64_t index, tk_batch *sample, void *user) {
     const tk__mapped_dataset *self = (const tk__mapped_dataset *)user;
     const tk_dataset *source = tk__resolve_sample(self->base.wrapped, &index);
@@ -34,7 +30,7 @@ TK_API tk_dataset *tk_mapped_dataset(tk_dataset *dataset, tk_sample_function fun
     tk_context *tk = tk__enter_object(dataset, __func__);
     if (!tk || !tk__check_given(tk, function != NULL, "the function"))
         return NULL;
-    tk__mapped_dataset *self = TK__NEW_OBJECT(tk, tk__mapped_dataset, tk__destroy_mapped_dataset);
+    tk__mapped_dataset *self = TK__NEW_OBJECT(tk, tk__mapped_dataset, tk__destroy_wrapper);
     if (!self)
         return NULL;
     self->function = function;

@@ -1,7 +1,7 @@
 // Random datasets. A sample is a function of the seed and its index, so none is stored.
 #pragma once
 
-#include "data/dataset.h"
+#include "data/classes.h"
 
 typedef enum tk__random_kind {
     TK__RANDOM_CLASSIFICATION,
@@ -18,13 +18,6 @@ typedef struct tk__random_dataset {
     uint64_t key;
     int32_t classes;
 } tk__random_dataset;
-
-TK__PRIVATE int32_t tk__index_of_largest(const float *values, int64_t count) {
-    int32_t best = 0;
-    for (int32_t i = 1; i < count; i++)
-        best = values[i] > values[best] ? i : best;
-    return best;
-}
 
 // The targets' random numbers follow the inputs', and for text overlap them, shifted by one.
 TK__PRIVATE void tk__fill_at_random(tk_context *tk, const tk_dataset *self, int64_t index,

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "api/tokenizers.h"
-#include "data/dataset.h"
+#include "data/classes.h"
+#include "data/tokenizer.h"
 #include "tensor/rearrange.h"
 #include "tensor/texts.h"
 
@@ -24,9 +25,7 @@ TK__PRIVATE void tk__destroy_sample_list(void *object) {
     tk_context *tk = self->base.object.tk;
     tk__bytes_free(tk, &self->values);
     tk__discard(tk, self->samples);
-    for (int i = 0; i < self->base.class_count; i++)
-        tk__free(tk, self->base.class_names[i]);
-    tk__free(tk, self->base.class_names);
+    tk__free_class_names(&self->base);
 }
 
 TK__PRIVATE void tk__get_listed_sample(tk_context *tk, int64_t index, tk_batch *sample,
@@ -66,10 +65,8 @@ TK_API tk_dataset *tk_list_dataset(tk_context *tk, const tk_list_dataset_desc *d
     self->base.length_of = tk__listed_length;
     self->base.pad_to = options.pad_to;
     self->base.pad_id.set = options.tokenizer || options.pad_to > 0;
-    if (options.tokenizer) {
-        tk_tokenizer_info info = tk_tokenizer_info_of(options.tokenizer);
-        self->base.pad_id.value = info.pad >= 0 ? info.pad : info.eos >= 0 ? info.eos : 0;
-    }
+    if (options.tokenizer)
+        self->base.pad_id.value = tk__padding_id(options.tokenizer);
     return &self->base;
 }
 
@@ -152,16 +149,4 @@ TK_API void tk_add_sample(tk_dataset *list, const tk_batch *sample) {
         list->pad_id.value = 0;
     list->unlike_input |= unlike_input;
     self->samples[list->size++] = entry;
-}
-
-TK_API tk_texts tk_class_names(const tk_dataset *dataset) {
-    tk_context *tk = tk__enter_object(dataset, __func__);
-    if (!tk)
-        return tk__no_texts();
-    tk__bytes names = TK__ZERO;
-    for (int label = 0; label < tk_class_count(dataset); label++) {
-        const char *name = tk_class_name(dataset, label);
-        tk__bytes_add(tk, &names, name, strlen(name) + 1);
-    }
-    return tk__texts_in_scope(tk, &names);
 }

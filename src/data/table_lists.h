@@ -183,8 +183,7 @@ TK_API tk_texts tk_column_classes(const tk_table *table, int column,
     tk_context *tk = tk__enter_object(table, __func__);
     if (!tk)
         return tk__no_texts();
-    tk__word_set seen = TK__ZERO;
-    tk__word_store store = TK__ZERO;
+    tk__lexicon seen = TK__ZERO;
     tk__bytes items = TK__ZERO;
     tk__bytes distinct = TK__ZERO;
     for (int64_t row = 0; row < table->rows && !tk_failed(tk); row++) {
@@ -194,15 +193,12 @@ TK_API tk_texts tk_column_classes(const tk_table *table, int column,
             tk__cell item = tk__cell_of((const char *)items.data + at);
             at += item.length + 1;
             item = tk__trim_cell(item);
-            tk__word_slot *slot = item.length > 0 ? tk__find_word(tk, &seen, item) : NULL;
-            if (!slot || slot->word)
-                continue;
-            slot->word = tk__store_word(tk, &store, item, seen.count++, TK__CELL_WORD);
-            tk__add_cell_item(tk, &distinct, item);
+            int known = seen.set.count;
+            if (item.length > 0 && tk__number_word(tk, &seen, item) == known)
+                tk__add_cell_item(tk, &distinct, item);
         }
     }
-    tk__discard(tk, seen.slots);
-    tk__free_word_store(tk, &store);
+    tk__free_lexicon(tk, &seen);
     tk__bytes_free(tk, &items);
     tk_texts classes = tk__texts_in_scope(tk, &distinct);
     if (classes.count > 1)

@@ -94,18 +94,18 @@ TK__PRIVATE uint64_t tk__loose_hash(const char *word) {
 // Such categories are kept apart, as "mW" and "MW" must be, but are more often a slip.
 TK__PRIVATE void tk__warn_of_twin_categories(const tk_table *table, int column) {
     tk_context *tk = table->object.tk;
-    tk__word_store store = TK__ZERO;
-    tk__word_set hashes = TK__ZERO;
+    tk__lexicon hashes = TK__ZERO;
     const char **words = TK__NEW(tk, const char *, table->columns[column].about.categories);
     for (int64_t row = 0; words && !tk_failed(tk) && row < table->rows; row++) {
         const char *word = tk_cell_text(table, row, column);
-        if (!word || (int)tk__word_tag(word).number < hashes.count)
+        int known = hashes.set.count;
+        if (!word || (int)tk__word_tag(word).number < known)
             continue;
         uint64_t hash = tk__loose_hash(word);
         tk__cell key = {(const char *)&hash, sizeof hash};
-        tk__word_slot *slot = tk__find_word(tk, &hashes, key);
-        if (slot && slot->word) {
-            const char *twin = words[tk__word_tag(slot->word).number];
+        int32_t number = tk__number_word(tk, &hashes, key);
+        if (number >= 0 && number < known) {
+            const char *twin = words[number];
             tk__print_line(
                 tk, tk__format(
                         "Warning: \"%s\" at line %lld is much like \"%s\", but is "
@@ -114,13 +114,10 @@ TK__PRIVATE void tk__warn_of_twin_categories(const tk_table *table, int column) 
                         tk__show_cell(tk__cell_of(twin)).text, table->columns[column].about.name));
             break;
         }
-        if (slot)
-            slot->word = tk__store_word(tk, &store, key, hashes.count, TK__CELL_WORD);
-        words[hashes.count++] = word;
+        words[known] = word;
     }
     tk__discard(tk, words);
-    tk__discard(tk, hashes.slots);
-    tk__free_word_store(tk, &store);
+    tk__free_lexicon(tk, &hashes);
 }
 
 TK_API void tk_print_table(const tk_table *table) {

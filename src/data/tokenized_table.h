@@ -3,6 +3,7 @@
 
 #include "api/inference.h"
 #include "data/class_folders.h"
+#include "data/classes.h"
 #include "data/sample_list.h"
 #include "data/table_lists.h"
 #include "data/table_read.h"
@@ -37,10 +38,9 @@ TK__PRIVATE tk_tensor tk__row_target(tk_context *tk, const tk_dataset *dataset,
     float single = (float)value;
     if (regression)
         return tk_from_floats(tk, &single, tk__scalar_shape());
-    for (int32_t label = 0; label < dataset->class_count; label++) {
-        if (strcmp(dataset->class_names[label], name) == 0)
-            return tk_from_ints(tk, &label, tk__scalar_shape());
-    }
+    int32_t label = tk__class_named(dataset, name);
+    if (label >= 0)
+        return tk_from_ints(tk, &label, tk__scalar_shape());
     tk__raise(tk, TK_ERR_FORMAT, "the label \"%.100s\" is not among the classes", name);
     return TK_NO_TENSOR;
 }

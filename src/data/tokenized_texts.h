@@ -3,6 +3,7 @@
 
 #include "api/tokenizers.h"
 #include "base/bytes.h"
+#include "data/tokenizer.h"
 #include "tensor/access.h"
 #include "tensor/batch.h"
 
@@ -25,8 +26,7 @@ TK__PRIVATE void tk__add_tokenized_text(tk_context *tk, tk__tokenized_texts *tex
                                         const char *pair, int max_length) {
     int64_t end = 0;
     if (texts->starts.size == 0) {
-        tk_tokenizer_info info = tk_tokenizer_info_of(tokenizer);
-        texts->pad_id = info.pad >= 0 ? info.pad : info.eos >= 0 ? info.eos : 0;
+        texts->pad_id = tk__padding_id(tokenizer);
         tk__bytes_add(tk, &texts->starts, &end, sizeof end);
     }
     const char *call = tk->call;

@@ -5,6 +5,7 @@
 #include "base/object.h"
 #include "base/utf8.h"
 #include "tensor/access.h"
+#include "tensor/texts.h"
 
 struct tk_tokenizer {
     tk__object object;
@@ -22,6 +23,12 @@ struct tk_tokenizer {
 TK_API tk_tokenizer_info tk_tokenizer_info_of(const tk_tokenizer *tokenizer) {
     tk_tokenizer_info unknown = {0, 0, -1, -1, -1, -1, -1, -1, -1};
     return tokenizer ? tokenizer->info : unknown;
+}
+
+// A tokenizer without a token for padding, such as GPT-2's, pads with its end token.
+TK__PRIVATE int32_t tk__padding_id(const tk_tokenizer *tokenizer) {
+    const tk_tokenizer_info *info = &tokenizer->info;
+    return info->pad >= 0 ? info->pad : info->eos >= 0 ? info->eos : 0;
 }
 
 TK__PRIVATE tk_tokenizer *tk__new_tokenizer(tk_context *tk, const tk_tokenizer_desc *desc) {
@@ -107,11 +114,10 @@ TK_API tk_tensor tk_encode(tk_context *tk, const tk_tokenizer *tokenizer, const 
 
 // `size` bytes with a zero after them, as UTF-8 that lives in the innermost scope.
 TK__PRIVATE const char *tk__repaired_utf8(tk_context *tk, const char *bytes, int64_t size) {
-    // A tensor lends its memory: four bytes for each one, of which U+FFFD takes three.
-    const tk__tensor *room = tk__new_tensor(tk, TK_DTYPE_I32, TK_SHAPE(size + 1), TK__ROW_MAJOR);
-    if (!room)
+    char *text = (char *)tk__allocate_in_scope(tk, 3 * (uint64_t)size + 1); // U+FFFD takes three
+    if (!text)
         return "";
-    char *out = (char *)room->data;
+    char *out = text;
     for (const char *at = bytes; at < bytes + size;) {
         size_t length = *at ? tk__utf8_length(at) : 0;
         memcpy(out, at, length);
@@ -119,7 +125,7 @@ TK__PRIVATE const char *tk__repaired_utf8(tk_context *tk, const char *bytes, int
         at += length > 0 ? length : 1;
     }
     *out = 0;
-    return (const char *)room->data;
+    return text;
 }
 
 // The tensor of a text's token ids, which messages call `what`.

@@ -1,4 +1,4 @@
-// The texts of a table: stored in large blocks, and numbered by a hash set as they first appear.
+// Many short texts: stored in large blocks, and numbered by a hash set as they first appear.
 #pragma once
 
 #include "base/memory.h"
@@ -119,4 +119,23 @@ static inline tk__word_slot *tk__find_word(tk_context *tk, tk__word_set *set, tk
             memcmp(slot->word, cell.text, cell.length) == 0)
             return slot;
     }
+}
+
+// A set with a store of its own. It numbers texts from 0, as they first come.
+typedef struct tk__lexicon {
+    tk__word_set set;
+    tk__word_store store;
+} tk__lexicon;
+
+// The number of a text, which is added if it is new; or -1 after a failure.
+TK__PRIVATE int32_t tk__number_word(tk_context *tk, tk__lexicon *lexicon, tk__cell cell) {
+    tk__word_slot *slot = tk_failed(tk) ? NULL : tk__find_word(tk, &lexicon->set, cell);
+    if (slot && !slot->word)
+        slot->word = tk__store_word(tk, &lexicon->store, cell, lexicon->set.count++, TK__CELL_WORD);
+    return slot && slot->word ? (int32_t)tk__word_tag(slot->word).number : -1;
+}
+
+TK__PRIVATE void tk__free_lexicon(tk_context *tk, tk__lexicon *lexicon) {
+    tk__discard(tk, lexicon->set.slots);
+    tk__free_word_store(tk, &lexicon->store);
 }

@@ -37,23 +37,9 @@ static inline float *tk__ready_row(const tk__encoded_table *self, int64_t index)
 }
 
 // Rows, columns and their types were checked when the dataset was made.
-static inline const tk__table_value *tk__encoded_slot(const tk__encoded_table *self, int64_t index,
-                                                      int feature) {
-    return tk__table_slot(&self->table->columns[self->columns[feature]], self->rows.numbers[index]);
-}
-
 static inline tk__feature_cell tk__encoded_cell(const tk__encoded_table *self, int64_t index,
                                                 int feature) {
-    const tk__table_value *value = tk__encoded_slot(self, index, feature);
-    tk__feature_cell cell = TK__ZERO;
-    if (self->table->columns[self->columns[feature]].about.type == TK_COLUMN_NUMERIC) {
-        cell.number = value->number;
-        cell.is_missing = !tk__is_finite(cell.number);
-    } else {
-        cell.is_missing = value->bits == TK__MISSING_BITS;
-        cell.text = cell.is_missing ? NULL : value->word;
-    }
-    return cell;
+    return tk__feature_cell_at(self->table, self->rows.numbers[index], self->columns[feature]);
 }
 
 // Negative if the cell is none of the feature's levels.
@@ -73,7 +59,8 @@ TK__PRIVATE void tk__foresee_table_row(const tk_dataset *dataset, int64_t index)
     const tk__encoded_table *self = (const tk__encoded_table *)dataset;
     for (int i = 0; i < tk__min(self->encoder->count, TK__FORESEEN_CELLS); i++) {
         if (self->columns[i] >= 0)
-            tk__prefetch(tk__encoded_slot(self, index, i));
+            tk__prefetch(
+                tk__table_slot(&self->table->columns[self->columns[i]], self->rows.numbers[index]));
     }
 }
 

@@ -100,14 +100,17 @@ typedef struct tk__feature_cell {
     bool is_missing;
 } tk__feature_cell;
 
-TK__PRIVATE tk__feature_cell tk__read_feature_cell(const tk_table *table, int64_t row, int column,
-                                                   bool is_numeric) {
+// The row must exist, and the column must not be ignored.
+static inline tk__feature_cell tk__feature_cell_at(const tk_table *table, int64_t row, int column) {
+    const tk__table_value *value = tk__table_slot(&table->columns[column], row);
     tk__feature_cell cell = TK__ZERO;
-    if (is_numeric)
-        cell.number = tk_cell_number(table, row, column);
-    else
-        cell.text = tk_cell_text(table, row, column);
-    cell.is_missing = is_numeric ? !tk__is_finite(cell.number) : !cell.text;
+    if (table->columns[column].about.type == TK_COLUMN_NUMERIC) {
+        cell.number = value->number;
+        cell.is_missing = !tk__is_finite(cell.number);
+    } else {
+        cell.is_missing = value->bits == TK__MISSING_BITS;
+        cell.text = cell.is_missing ? NULL : value->word;
+    }
     return cell;
 }
 
@@ -178,7 +181,6 @@ TK__PRIVATE tk_rows tk__labelled_rows(tk_context *tk, const tk_table *table, tk_
                                       int label) {
     int64_t all = tk_row_count(table);
     int64_t count = rows.numbers ? rows.count : all;
-    bool is_numeric = label >= 0 && tk_column_at(table, label).type == TK_COLUMN_NUMERIC;
     int64_t *kept = tk__check_positive(tk, "the number of rows", count)
                         ? (int64_t *)tk__allocate(tk, count, sizeof *kept)
                         : NULL;
@@ -187,7 +189,7 @@ TK__PRIVATE tk_rows tk__labelled_rows(tk_context *tk, const tk_table *table, tk_
         int64_t row = rows.numbers ? rows.numbers[i] : i;
         if (!tk__check_range(tk, "a row's number", (double)row, 0, (double)all - 1))
             break;
-        if (label < 0 || !tk__read_feature_cell(table, row, label, is_numeric).is_missing)
+        if (label < 0 || !tk__feature_cell_at(table, row, label).is_missing)
             kept[result.count++] = row;
     }
     if (result.count == 0 && !tk_failed(tk))

@@ -18,7 +18,7 @@ typedef struct tk__column_fit {
 } tk__column_fit;
 
 TK__PRIVATE tk__feature_cell tk__fitted_cell(const tk__column_fit *fit, int64_t i) {
-    return tk__read_feature_cell(fit->table, fit->rows.numbers[i], fit->column, fit->is_numeric);
+    return tk__feature_cell_at(fit->table, fit->rows.numbers[i], fit->column);
 }
 
 // The deviation is that of the column with its gaps filled by the mean. Returns whether it varies.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/file.h"
+#include "data/classes.h"
 #include "data/confusion.h"
 #include "data/features/encoder.h"
 #include "formats/csv.h"
@@ -76,7 +77,7 @@ TK__PRIVATE void tk__write_prediction(const float *outputs, const void *target, 
         tk__write_prediction_text(file, tk__with_point(tk__format("%.*g\n", digits, value)).text);
         return;
     }
-    int best = tk__likeliest_class(outputs, label->width);
+    int best = tk__index_of_largest(outputs, label->width);
     double odds = 0;
     for (int i = 0; i < label->width; i++)
         odds += exp((double)outputs[i] - (double)outputs[best]);

@@ -3,6 +3,7 @@
 
 #include "data/text_metrics/terms.h"
 #include "tensor/tensor.h"
+#include "tensor/texts.h"
 
 // Whether a period after these letters is that of an initial or a title.
 TK__PRIVATE bool tk__is_abbreviation(const char *start, const char *end) {
@@ -18,12 +19,10 @@ TK_API const char *tk_split_sentences(tk_context *tk, const char *text) {
     if (!tk__enter(tk, __func__) || !tk__check_given(tk, text != NULL, "the text"))
         return "";
     size_t size = strlen(text) + 1;
-    // A tensor lends its memory, which goes with the scope.
-    const tk__tensor *room =
-        tk__new_tensor(tk, TK_DTYPE_I32, TK_SHAPE((int64_t)size / 4 + 1), TK__ROW_MAJOR);
-    if (!room)
+    char *copy = (char *)tk__allocate_in_scope(tk, size);
+    if (!copy)
         return "";
-    char *copy = (char *)memcpy(room->data, text, size);
+    memcpy(copy, text, size);
     const char *word = text; // the start of the latest letters, digits and apostrophes
     bool has_ended = false;
     for (const char *at = text; *at;) {

@@ -10,23 +10,12 @@
 
 #define TK__MAX_SCORED_BYTES (1 << 20)
 
-// Numbers the terms of the texts that are compared, from 0.
-typedef struct tk__lexicon {
-    tk__word_set set;
-    tk__word_store store;
-} tk__lexicon;
-
 typedef struct tk__terms {
-    tk__lexicon *lexicon;
+    tk__lexicon *lexicon; // shared by the texts that are compared
     int32_t *ids;
     bool *ends_line; // for ROUGE: whether a newline follows the term
     int count;
 } tk__terms;
-
-TK__PRIVATE void tk__free_lexicon(tk_context *tk, tk__lexicon *lexicon) {
-    tk__discard(tk, lexicon->set.slots);
-    tk__free_word_store(tk, &lexicon->store);
-}
 
 // No terms yet, and room for `most`.
 TK__PRIVATE tk__terms tk__new_terms(tk_context *tk, tk__lexicon *lexicon, int64_t most) {
@@ -43,12 +32,9 @@ TK__PRIVATE void tk__free_terms(tk_context *tk, const tk__terms *terms) {
 TK__PRIVATE void tk__add_term(tk_context *tk, tk__terms *terms, const char *start,
                               const char *end) {
     tk__cell cell = {start, (size_t)(end - start)};
-    tk__word_set *set = &terms->lexicon->set;
-    tk__word_slot *slot = end > start && !tk_failed(tk) ? tk__find_word(tk, set, cell) : NULL;
-    if (slot && !slot->word)
-        slot->word = tk__store_word(tk, &terms->lexicon->store, cell, set->count++, TK__CELL_WORD);
-    if (slot && slot->word)
-        terms->ids[terms->count++] = (int32_t)tk__word_tag(slot->word).number;
+    int32_t id = end > start ? tk__number_word(tk, terms->lexicon, cell) : -1;
+    if (id >= 0)
+        terms->ids[terms->count++] = id;
 }
 
 // The metrics are defined in Python, where the four ASCII separators are white space too.

@@ -200,8 +200,7 @@ TK_API tk_tokens tk_tokenize(tk_context *tk, const tk_tokenizer *tokenizer, cons
     tk__token_layout layout = TK__ZERO;
     layout.form = tk__template_of(tokenizer, desc->pair != NULL);
     layout.desc = desc;
-    layout.pad =
-        tokenizer->info.pad >= 0 ? tokenizer->info.pad : (int32_t)tk__max(tokenizer->info.eos, 0);
+    layout.pad = tk__padding_id(tokenizer);
     if (text)
         tk__run_tokenizer(tk, tokenizer, &layout.runs[0], text);
     else

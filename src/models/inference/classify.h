@@ -1,8 +1,10 @@
 // Strings in, label names and probabilities out.
 #pragma once
 
+#include "data/classes.h"
 #include "models/inference/texts.h"
 #include "nn/labels.h"
+#include "tensor/texts.h"
 
 // Room for "LABEL_" and any number.
 #define TK__UNNAMED_LABEL_SIZE 20
@@ -24,7 +26,7 @@ TK__PRIVATE tk_tensor tk__class_probabilities(tk_context *tk,
     return are_independent ? tk_sigmoid(tk, logits) : tk_softmax(tk, logits, 1);
 }
 
-// A tensor lends its memory to the results and to their names, so that they go with the scope.
+// The results and their names go with the innermost scope.
 TK__PRIVATE const tk_classification *tk__name_classifications(tk_context *tk,
                                                               const tk_module *model,
                                                               const float *probabilities, int count,
@@ -33,12 +35,10 @@ TK__PRIVATE const tk_classification *tk__name_classifications(tk_context *tk,
     for (int i = 0; i < classes; i++)
         size +=
             tk_label_name(model, i) ? strlen(tk_label_name(model, i)) + 1 : TK__UNNAMED_LABEL_SIZE;
-    const tk__tensor *room =
-        tk__new_tensor(tk, TK_DTYPE_I32, TK_SHAPE((int64_t)size / 4 + 1), TK__ROW_MAJOR);
-    const char **names = room ? TK__NEW(tk, const char *, classes) : NULL;
+    tk_classification *results = (tk_classification *)tk__allocate_in_scope(tk, size);
+    const char **names = results ? TK__NEW(tk, const char *, classes) : NULL;
     if (!names)
         return NULL;
-    tk_classification *results = (tk_classification *)room->data;
     char *text = (char *)(results + count);
     for (int i = 0; i < classes; i++) {
         tk__text unnamed = tk__format("LABEL_%d", i);
@@ -48,9 +48,7 @@ TK__PRIVATE const tk_classification *tk__name_classifications(tk_context *tk,
     }
     for (int i = 0; i < count; i++) {
         const float *row = probabilities + (int64_t)i * classes;
-        int best = 0;
-        for (int k = 1; k < classes; k++)
-            best = row[k] > row[best] ? k : best;
+        int best = tk__index_of_largest(row, classes);
         tk_classification result = {best, names[best], row[best], classes, row};
         results[i] = result;
     }
