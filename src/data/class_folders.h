@@ -1,8 +1,8 @@
 // Files that lie in one folder for each class.
 #pragma once
 
-#include "base/folder.h"
 #include "data/classes.h"
+#include "data/folders.h"
 
 typedef struct tk__labelled_file {
     char *path;
@@ -15,8 +15,6 @@ typedef struct tk__folder_dataset {
     tk__labelled_file *files; // by class, and then by name
 } tk__folder_dataset;
 
-#define TK__DEEPEST_FOLDER 16
-
 TK__PRIVATE void tk__free_folder_dataset(void *object) {
     tk__folder_dataset *self = (tk__folder_dataset *)object;
     tk_context *tk = self->base.object.tk;
@@ -26,38 +24,9 @@ TK__PRIVATE void tk__free_folder_dataset(void *object) {
     tk__free_class_names(&self->base);
 }
 
-TK__PRIVATE int tk__by_text(const void *first, const void *second) {
-    return strcmp(*(const char *const *)first, *(const char *const *)second);
-}
-
-// The entries of a folder in the order of their bytes, and then NULL. They point into `names`.
-TK__PRIVATE const char **tk__sorted_entries(tk_context *tk, const char *folder, tk__bytes *names) {
-    size_t count = 0;
-    tk__list_folder(tk, folder, names);
-    TK__FOR_TEXTS (name, names) {
-        count++;
-    }
-    const char **sorted = tk_failed(tk) ? NULL : TK__NEW(tk, const char *, (int64_t)count + 1);
-    if (!sorted)
-        return NULL;
-    count = 0;
-    TK__FOR_TEXTS (name, names) {
-        sorted[count++] = name;
-    }
-    qsort(sorted, count, sizeof *sorted, tk__by_text);
-    return sorted;
-}
-
 // Archives from macOS bring "__MACOSX", and some network drives "@eaDir".
 TK__PRIVATE bool tk__is_data_folder(tk_context *tk, const char *path, const char *name) {
     return strcmp(name, "__MACOSX") != 0 && strcmp(name, "@eaDir") != 0 && tk__is_folder(tk, path);
-}
-
-// `endings` is as " png jpg ", with a space on either side of each.
-TK__PRIVATE bool tk__has_ending(const char *name, const char *endings) {
-    const char *dot = strrchr(name, '.');
-    return dot && !strchr(dot, ' ') &&
-           strstr(endings, tk__lowercase(tk__format(" %s ", dot + 1).text).text);
 }
 
 TK__PRIVATE void tk__add_labelled_file(tk__folder_dataset *self, const char *path, int32_t label) {
@@ -73,8 +42,7 @@ TK__PRIVATE void tk__add_labelled_file(tk__folder_dataset *self, const char *pat
 TK__PRIVATE void tk__add_files_under(tk__folder_dataset *self, const char *folder,
                                      const char *endings, int32_t label, int depth) {
     tk_context *tk = self->base.object.tk;
-    if (!tk__check(tk, depth < TK__DEEPEST_FOLDER, TK_ERR_FILE,
-                   "\"%s\" lies %d folders deep: does a link lead in a circle?", folder, depth))
+    if (!tk__check_folder_depth(tk, folder, depth))
         return;
     tk__bytes names = TK__ZERO;
     const char **sorted = tk__sorted_entries(tk, folder, &names);

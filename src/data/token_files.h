@@ -3,7 +3,7 @@
 
 #include "api/sequences.h"
 #include "base/mapped_file.h"
-#include "data/class_folders.h"
+#include "data/folders.h"
 #include "data/tokenizer.h"
 #include "formats/gzip.h"
 #include "formats/npy.h"
@@ -232,9 +232,7 @@ TK__PRIVATE void tk__walk_token_source(tk_context *tk, tk__token_walk *walk, tk_
         walk->files++;
         return;
     }
-    if (!tk__check(tk, depth < TK__DEEPEST_FOLDER, TK_ERR_FILE,
-                   "\"%s\" lies %d folders deep: does a link lead in a circle?", source.path,
-                   depth))
+    if (!tk__check_folder_depth(tk, source.path, depth))
         return;
     tk__bytes names = TK__ZERO;
     const char **entries = tk__sorted_entries(tk, source.path, &names);

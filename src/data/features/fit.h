@@ -2,7 +2,7 @@
 #pragma once
 
 #include "data/features/encoder.h"
-#include "data/table_print.h"
+#include "data/twin_categories.h"
 
 #define TK__FEW_CLASSES 10  // a label with more whole values is a quantity
 #define TK__ROWS_FOR_IDS 20 // fewer rows may all differ by chance

@@ -5,6 +5,7 @@
 #include "data/classes.h"
 #include "data/confusion.h"
 #include "data/features/encoder.h"
+#include "data/outputs.h"
 #include "formats/csv.h"
 
 typedef struct tk__regression_sums {

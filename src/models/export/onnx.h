@@ -2,6 +2,7 @@
 #pragma once
 
 #include "models/export/onnx_images.h"
+#include "models/export/onnx_losses.h"
 #include "models/export/onnx_sequences.h"
 
 // Products, norms, images, sequences and losses.

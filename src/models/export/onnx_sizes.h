@@ -1,4 +1,4 @@
-// Sizes and constants that follow the dynamic axes, as ONNX nodes that work them out.
+// Sizes that follow the dynamic axes, as ONNX nodes that work them out.
 #pragma once
 
 #include "models/export/onnx_probes.h"

@@ -6,8 +6,8 @@
 #pragma once
 
 #include "models/families/family.h"
-#include "nn/group_norm.h"
 #include "nn/image_layers.h"
+#include "nn/norm_layers.h"
 #include "tensor/conditions.h"
 #include "tensor/slicing.h"
 

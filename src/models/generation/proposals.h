@@ -2,7 +2,7 @@
 // vocabulary, and threads share it out by rows.
 #pragma once
 
-#include "models/generation/scores.h"
+#include "models/generation/choices.h"
 
 typedef struct tk__proposal {
     float best;              // the largest score, or NaN
