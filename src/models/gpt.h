@@ -34,25 +34,6 @@ TK__PRIVATE tk_tensor tk__gpt_forward(tk_context *tk, tk_module *self, tk_tensor
     return tk__vocabulary_logits(tk, x, tk_weight(self, "token.weight"), TK_NO_TENSOR);
 }
 
-// The default loss, with every token as a sample.
-TK__PRIVATE void tk__token_loss(tk_context *tk, const tk_batch *batch, const tk_batch *outputs,
-                                tk_loss_terms *terms, void *user) {
-    (void)user;
-    tk_tensor logits = tk_get(tk, outputs, "output");
-    tk_shape shape = tk_shape_of(tk, logits);
-    tk_shape ids = TK_SHAPE(shape.dims[0], shape.dims[1]);
-    // Once flattened, a transposed target would fit too, and pair the wrong tokens.
-    const tk__tensor *target = tk__argument(tk, tk_get(tk, batch, "target"), "the target");
-    if (!target || !tk__enter(tk, "the loss over tokens") ||
-        !tk__typed_argument(tk, target->handle, TK_DTYPE_I32, "the target") ||
-        !tk__check_form(tk, target, tk__same_shape(&target->shape, &ids), "the target",
-                        tk__shape_text(&ids).text))
-        return;
-    tk_tensor rows = tk_reshape(tk, logits, TK_SHAPE(-1, shape.dims[2]));
-    tk_tensor labels = tk_reshape(tk, target->handle, TK_SHAPE(-1));
-    tk__add_entropy_term(tk, terms, rows, labels, tk__peek(tk, batch, TK__SMOOTHING_FIELD));
-}
-
 TK__PRIVATE tk_module *tk__new_gpt_embedding(tk_context *tk, int count, int width) {
     tk_embedding_layer_desc embedding = {count, width, {false, 0}, 0.02f};
     return tk_embedding_layer(tk, &embedding);
@@ -83,10 +64,7 @@ TK_API tk_module *tk_gpt(tk_context *tk, const tk_gpt_desc *desc) {
     }
     tk__add_part(model, "token", tk__new_gpt_embedding(tk, options.vocabulary, options.width));
     tk__add_part(model, "position", tk__new_gpt_embedding(tk, options.positions, options.width));
-    tk_module *blocks = tk_sequential(tk, NULL, 0);
-    for (int i = 0; i < options.layers && !tk_failed(tk); i++)
-        tk__append_layer(blocks, tk_transformer_block(tk, &block));
-    tk__add_part(model, "blocks", blocks);
+    tk__add_blocks(tk, model, &block, options.layers);
     tk__add_part(model, "norm", tk__new_block_norm(tk, &block));
     return tk__seal(tk, model, &options, sizeof options);
 }

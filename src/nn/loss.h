@@ -79,6 +79,25 @@ TK__PRIVATE void tk__default_loss(tk_context *tk, const tk_batch *batch, const t
     tk__add_entropy_term(tk, terms, output, target, tk__peek(tk, batch, TK__SMOOTHING_FIELD));
 }
 
+// The default loss, with every token as a sample.
+TK__PRIVATE void tk__token_loss(tk_context *tk, const tk_batch *batch, const tk_batch *outputs,
+                                tk_loss_terms *terms, void *user) {
+    (void)user;
+    tk_tensor logits = tk_get(tk, outputs, "output");
+    tk_shape shape = tk_shape_of(tk, logits);
+    tk_shape ids = TK_SHAPE(shape.dims[0], shape.dims[1]);
+    // Once flattened, a transposed target would fit too, and pair the wrong tokens.
+    const tk__tensor *target = tk__argument(tk, tk_get(tk, batch, "target"), "the target");
+    if (!target || !tk__enter(tk, "the loss over tokens") ||
+        !tk__typed_argument(tk, target->handle, TK_DTYPE_I32, "the target") ||
+        !tk__check_form(tk, target, tk__same_shape(&target->shape, &ids), "the target",
+                        tk__shape_text(&ids).text))
+        return;
+    tk_tensor rows = tk_reshape(tk, logits, TK_SHAPE(-1, shape.dims[2]));
+    tk_tensor labels = tk_reshape(tk, target->handle, TK_SHAPE(-1));
+    tk__add_entropy_term(tk, terms, rows, labels, tk__peek(tk, batch, TK__SMOOTHING_FIELD));
+}
+
 TK__PRIVATE double tk__term_factor(double coefficient, double denominator) {
     return denominator > 0 ? coefficient / denominator : 0;
 }

@@ -139,16 +139,6 @@ TK__PRIVATE void tk__block_forward_batch(tk_context *tk, tk_module *self, const 
            tk__residual_step(tk, self, "mlp", "mlp_norm", x, tk->packed.rows, &fields));
 }
 
-TK__PRIVATE tk_tensor tk__block_forward(tk_context *tk, tk_module *self, tk_tensor x) {
-    tk_batch batch;
-    tk_batch outputs;
-    batch.count = 0;
-    outputs.count = 0;
-    tk_put(tk, &batch, "input", x);
-    tk__block_forward_batch(tk, self, &batch, &outputs);
-    return tk_get(tk, &outputs, "output");
-}
-
 TK__PRIVATE tk_module *tk__new_attention(tk_context *tk, tk_transformer_block_desc options,
                                          bool crosses) {
     options.cross_attention = crosses;
@@ -217,7 +207,7 @@ TK__PRIVATE bool tk__complete_block_options(tk_context *tk, tk_transformer_block
 TK__PRIVATE tk_module *tk__assemble_block(tk_context *tk, tk_transformer_block_desc options,
                                           bool mlp_has_no_bias) {
     tk_module *block =
-        tk__new_layer(tk, "TransformerBlock", tk__block_forward, &options, sizeof options);
+        tk__new_layer(tk, "TransformerBlock", tk__forward_as_batch, &options, sizeof options);
     if (block)
         block->forward_batch = tk__block_forward_batch;
     tk__add_part(block, "attention_norm", tk__new_block_norm(tk, &options));
@@ -237,4 +227,13 @@ TK_API tk_module *tk_transformer_block(tk_context *tk, const tk_transformer_bloc
     if (!tk__enter(tk, __func__) || !tk__complete_block_options(tk, &options))
         return NULL;
     return tk__seal(tk, tk__assemble_block(tk, options, options.no_bias), &options, sizeof options);
+}
+
+// Adds the child "blocks".
+TK__PRIVATE void tk__add_blocks(tk_context *tk, tk_module *module,
+                                const tk_transformer_block_desc *block, int count) {
+    tk_module *blocks = tk_sequential(tk, NULL, 0);
+    for (int i = 0; i < count && !tk_failed(tk); i++)
+        tk__append_layer(blocks, tk_transformer_block(tk, block));
+    tk__add_part(module, "blocks", blocks);
 }

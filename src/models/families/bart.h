@@ -29,7 +29,7 @@ static const tk_field tk__bart_keys[] = {
     TK__BART_KEY("d_model|hidden_size", seq2seq.width, INT, 1, INT_MAX),
     TK__BART_KEY("pad_token_id", seq2seq.padding_id, OPTIONAL, 0, INT_MAX),
     TK__BART_KEY("decoder_start_token_id", seq2seq.start_id, OPTIONAL, 0, INT_MAX),
-    TK__BART_KEY("init_std", seq2seq.common.initializer_range, DOUBLE, 0, FLT_MAX),
+    TK__BART_KEY("init_std", seq2seq.base.initializer_range, DOUBLE, 0, FLT_MAX),
     TK__BART_KEY("max_position_embeddings", positions, INT, 1, INT_MAX - TK__BART_UNUSED_POSITIONS),
     TK__BART_KEY("scale_embedding", scales_embeddings, BOOL, 0, 0),
     TK__BART_KEY("encoder_layers", stacks[0].layers, INT, 1, INT_MAX),
@@ -43,8 +43,8 @@ static const tk_field tk__bart_keys[] = {
     TK__BART_KEY("dropout", block.dropout, FLOAT, 0, 1),
     TK__BART_KEY("attention_dropout", block.attention_dropout, FLOAT, 0, 1),
     TK__BART_KEY("activation_dropout", block.hidden_dropout, FLOAT, 0, 1),
-    TK__FIELD("activation_function", tk__bart_settings, block.activation, TK_FIELD_CHOICE, NULL,
-              TK__ACTIVATION_CHOICES, NULL, 0, 0),
+    TK__CONFIG_CHOICE(tk__bart_settings, "activation_function", block.activation,
+                      TK__ACTIVATION_CHOICES),
     TK_END_FIELDS,
 };
 
@@ -134,7 +134,7 @@ TK__PRIVATE void tk__build_bart(tk_context *tk, tk_module *model) {
     tk__add_part(model, "encoder", tk__new_bart_stack(tk, *settings, false));
     tk__add_part(model, "decoder", tk__new_bart_stack(tk, *settings, true));
     tk__finish_seq2seq(tk, model, settings->positions);
-    if (shared->common.head != TK_HEAD_NONE)
+    if (shared->base.head != TK_HEAD_NONE)
         tk_add_buffer(model, "logits_bias", tk_full(tk, TK_SHAPE(1, shared->vocabulary), 0));
 }
 

@@ -25,15 +25,6 @@ TK__PRIVATE void tk__add_embedding(tk_context *tk, tk_module *module, const char
     tk__add_part(module, name, tk_embedding_layer(tk, &embedding));
 }
 
-// Adds the child "blocks".
-TK__PRIVATE void tk__add_blocks(tk_context *tk, tk_module *module,
-                                const tk_transformer_block_desc *block, int count) {
-    tk_module *blocks = tk_sequential(tk, NULL, 0);
-    for (int i = 0; i < count && !tk_failed(tk); i++)
-        tk__append_layer(blocks, tk_transformer_block(tk, block));
-    tk__add_part(module, "blocks", blocks);
-}
-
 // Takes x [B, T, width] through the child "blocks". Each also gets the `fields`, such as "mask".
 // Positions that are not `read` may come out as zeros. In training, each block is skipped with the
 // probability `layerdrop`. All else that was made since `scope` began is dropped, so that it does

@@ -143,9 +143,8 @@ TK__PRIVATE tk_tensor tk__bert_states(tk_context *tk, tk_module *self, const tk_
 TK__PRIVATE void tk__add_bert_embedding(tk_context *tk, tk_module *model, const char *name,
                                         int count, bool has_padding) {
     const tk__bert_settings *settings = tk__bert_of(model);
-    tk_embedding_layer_desc embedding = {count, settings->block.width, settings->pad_id, 0};
-    embedding.padding_id.set = embedding.padding_id.set && has_padding;
-    tk__add_part(model, name, tk_embedding_layer(tk, &embedding));
+    tk__add_embedding(tk, model, name, count, settings->block.width,
+                      has_padding ? &settings->pad_id : NULL);
 }
 
 TK__PRIVATE void tk__add_bert_encoder(tk_context *tk, tk_module *model) {

@@ -73,14 +73,6 @@ TK__PRIVATE void tk__bert_forward_batch(tk_context *tk, tk_module *self, const t
                tk_reshape(tk, tk_slice(tk, x, 2, end, end + 1, 1), rows));
 }
 
-TK__PRIVATE tk_tensor tk__bert_forward(tk_context *tk, tk_module *self, tk_tensor ids) {
-    tk_batch batch = {1, {ids}, {"input"}};
-    tk_batch outputs;
-    outputs.count = 0;
-    tk__bert_forward_batch(tk, self, &batch, &outputs);
-    return tk_get(tk, &outputs, "output");
-}
-
 TK__PRIVATE void tk__add_masked_word_head(tk_context *tk, tk_module *model) {
     const tk__bert_settings *settings = tk__bert_of(model);
     int width = settings->block.width;
@@ -101,7 +93,7 @@ TK__PRIVATE void tk__build_bert_kin(tk_context *tk, tk_module *model) {
     tk_head head = settings->base.head;
     int width = settings->block.width;
     int classes = settings->base.labels;
-    model->forward = tk__bert_forward;
+    model->forward = tk__forward_as_batch;
     model->forward_batch = tk__bert_forward_batch;
     tk__add_bert_encoder(tk, model);
     if (tk__reads_first_token(settings))

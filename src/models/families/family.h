@@ -66,3 +66,18 @@ typedef struct tk__family {
 
 // Hugging Face's names for the values of tk_activation, for a TK_FIELD_CHOICE.
 #define TK__ACTIVATION_CHOICES "relu|sigmoid|tanh|gelu|gelu_new|silu|relu6|leaky_relu"
+
+#define TK__CONFIG_CHOICE(settings, names, member, choices)                                        \
+    TK__FIELD(names, settings, member, TK_FIELD_CHOICE, NULL, choices, NULL, 0, 0)
+
+// The usual keys for the size of a transformer, whose settings have a `block` and its `layers`.
+// clang-format off
+#define TK__CONFIG_SIZE(settings, name, member, most) \
+    TK__FIELD(name, settings, member, TK_FIELD_INT, NULL, NULL, NULL, 1, most)
+#define TK__CONFIG_BLOCK_KEYS(settings) \
+    TK__CONFIG_SIZE(settings, "hidden_size", block.width, 1 << 20), \
+    TK__CONFIG_SIZE(settings, "num_hidden_layers", layers, 1000), \
+    TK__CONFIG_SIZE(settings, "num_attention_heads", block.heads, 1 << 20), \
+    TK__CONFIG_SIZE(settings, "intermediate_size", block.hidden, 1 << 24), \
+    TK__CONFIG_CHOICE(settings, "hidden_act", block.activation, TK__ACTIVATION_CHOICES)
+// clang-format on

@@ -5,7 +5,7 @@
 #include "models/families/language_head.h"
 
 typedef struct tk__gpt2_settings {
-    tk__pretrained_settings common;
+    tk__pretrained_settings base;
     int vocabulary;
     int positions;
     int layers;
@@ -32,8 +32,8 @@ static const tk_field tk__gpt2_keys[] = {
     TK__GPT2_KEY("embd_pdrop", embedding_dropout, FLOAT, 0, 1),
     TK__GPT2_KEY("scale_attn_weights", scales_by_width, BOOL, 0, 0),
     TK__GPT2_KEY("scale_attn_by_inverse_layer_idx", scales_by_layer, BOOL, 0, 0),
-    TK__FIELD("activation_function", tk__gpt2_settings, block.activation, TK_FIELD_CHOICE, NULL,
-              TK__ACTIVATION_CHOICES, NULL, 0, 0),
+    TK__CONFIG_CHOICE(tk__gpt2_settings, "activation_function", block.activation,
+                      TK__ACTIVATION_CHOICES),
     TK_END_FIELDS,
 };
 // clang-format on
@@ -55,7 +55,8 @@ static const tk__weight_name tk__gpt2_names[] = {
     {NULL, NULL, TK__AS_IT_IS},
 };
 
-TK__PRIVATE tk_tensor tk__run_gpt2(tk_context *tk, tk_module *self, const tk_batch *batch) {
+TK__PRIVATE void tk__gpt2_forward_batch(tk_context *tk, tk_module *self, const tk_batch *batch,
+                                        tk_batch *outputs) {
     const tk__gpt2_settings *settings = (const tk__gpt2_settings *)self->settings;
     tk_scope scope = tk_scope_begin(tk);
     tk_tensor x =
@@ -64,17 +65,8 @@ TK__PRIVATE tk_tensor tk__run_gpt2(tk_context *tk, tk_module *self, const tk_bat
     tk__positions_read read = tk__token_fields(tk, self, batch, &fields);
     x = tk__training_dropout(tk, self, x, settings->embedding_dropout);
     x = tk__run_blocks(tk, self, scope, x, &fields, read, 0);
-    return tk__language_output(tk, self, tk__forward_child(self, "norm", x));
-}
-
-TK__PRIVATE tk_tensor tk__gpt2_forward(tk_context *tk, tk_module *self, tk_tensor ids) {
-    tk_batch batch = {1, {ids}, {"input"}};
-    return tk__run_gpt2(tk, self, &batch);
-}
-
-TK__PRIVATE void tk__gpt2_forward_batch(tk_context *tk, tk_module *self, const tk_batch *batch,
-                                        tk_batch *outputs) {
-    tk_put(tk, outputs, "output", tk__run_gpt2(tk, self, batch));
+    x = tk__forward_child(self, "norm", x);
+    tk_put(tk, outputs, "output", tk__language_output(tk, self, x));
 }
 
 TK__PRIVATE void tk__build_gpt2(tk_context *tk, tk_module *model) {
@@ -83,7 +75,7 @@ TK__PRIVATE void tk__build_gpt2(tk_context *tk, tk_module *model) {
     block.causal = true;
     if (!tk__complete_block_options(tk, &block))
         return;
-    model->forward = tk__gpt2_forward;
+    model->forward = tk__forward_as_batch;
     model->forward_batch = tk__gpt2_forward_batch;
     model->language.positions = settings->positions;
     model->language.can_cache = true;
@@ -97,7 +89,7 @@ TK__PRIVATE void tk__build_gpt2(tk_context *tk, tk_module *model) {
     }
     tk__add_part(model, "blocks", blocks);
     tk__add_part(model, "norm", tk__new_block_norm(tk, &block));
-    if (settings->common.head != TK_HEAD_NONE)
+    if (settings->base.head != TK_HEAD_NONE)
         tk__add_language_head(tk, model);
 }
 
@@ -107,7 +99,7 @@ TK__PRIVATE bool tk__initialize_gpt2(tk_context *tk, tk_module *model, const cha
     const tk__gpt2_settings *settings = (const tk__gpt2_settings *)model->settings;
     if (!strstr(name, ".output.weight") && !strstr(name, ".down.weight"))
         return false;
-    double deviation = settings->common.initializer_range / sqrt(2.0 * settings->layers);
+    double deviation = settings->base.initializer_range / sqrt(2.0 * settings->layers);
     tk__random_kernel(tk, TK__STREAM_WEIGHTS, tk__random_normal, tk__values(weight),
                       tk__numel(weight), 0, (float)deviation);
     return true;

@@ -5,7 +5,7 @@
 #include "models/families/language_head.h"
 
 typedef struct tk__llama_settings {
-    tk__pretrained_settings common;
+    tk__pretrained_settings base;
     int vocabulary;
     int positions; // generation stops there; a forward pass has no limit
     int layers;
@@ -20,7 +20,7 @@ typedef struct tk__llama_settings {
 #define TK__LLAMA_KEY(names, member, type, low, high) \
     TK__FIELD(names, tk__llama_settings, member, TK_FIELD_##type, NULL, NULL, NULL, low, high)
 #define TK__LLAMA_CHOICE(names, member, choices) \
-    TK__FIELD(names, tk__llama_settings, member, TK_FIELD_CHOICE, NULL, choices, NULL, 0, 0)
+    TK__CONFIG_CHOICE(tk__llama_settings, names, member, choices)
 
 static const tk_field tk__rope_keys[] = {
     TK__LLAMA_CHOICE("rope_type|type", rope_type, "default"),
@@ -68,26 +68,18 @@ static const tk__weight_name tk__llama_names[] = {
     {NULL, NULL, TK__AS_IT_IS},
 };
 
-TK__PRIVATE tk_tensor tk__run_llama(tk_context *tk, tk_module *self, const tk_batch *batch) {
+TK__PRIVATE void tk__llama_forward_batch(tk_context *tk, tk_module *self, const tk_batch *batch,
+                                         tk_batch *outputs) {
     tk_tensor ids = tk_get(tk, batch, "input");
     if (!tk__check_token_ids(tk, ids, "the input", 0))
-        return TK_NO_TENSOR;
+        return;
     tk_batch fields = TK__ZERO;
     tk__positions_read read = tk__token_fields(tk, self, batch, &fields);
     tk_scope scope = tk_scope_begin(tk);
     tk_tensor x =
         tk__run_blocks(tk, self, scope, tk__forward_child(self, "token", ids), &fields, read, 0);
-    return tk__language_output(tk, self, tk__forward_child(self, "norm", x));
-}
-
-TK__PRIVATE tk_tensor tk__llama_forward(tk_context *tk, tk_module *self, tk_tensor ids) {
-    tk_batch batch = {1, {ids}, {"input"}};
-    return tk__run_llama(tk, self, &batch);
-}
-
-TK__PRIVATE void tk__llama_forward_batch(tk_context *tk, tk_module *self, const tk_batch *batch,
-                                         tk_batch *outputs) {
-    tk_put(tk, outputs, "output", tk__run_llama(tk, self, batch));
+    x = tk__forward_child(self, "norm", x);
+    tk_put(tk, outputs, "output", tk__language_output(tk, self, x));
 }
 
 TK__PRIVATE void tk__build_llama(tk_context *tk, tk_module *model) {
@@ -100,7 +92,7 @@ TK__PRIVATE void tk__build_llama(tk_context *tk, tk_module *model) {
     block.rotary_base = tk__double_or(block.rotary_base, 10000);
     if (!tk__complete_block_options(tk, &block))
         return;
-    model->forward = tk__llama_forward;
+    model->forward = tk__forward_as_batch;
     model->forward_batch = tk__llama_forward_batch;
     model->language.positions = settings->positions;
     model->language.can_cache = true;
@@ -110,7 +102,7 @@ TK__PRIVATE void tk__build_llama(tk_context *tk, tk_module *model) {
         tk__append_layer(blocks, tk__assemble_block(tk, block, !settings->mlp_has_bias));
     tk__add_part(model, "blocks", blocks);
     tk__add_part(model, "norm", tk__new_block_norm(tk, &block));
-    if (settings->common.head != TK_HEAD_NONE)
+    if (settings->base.head != TK_HEAD_NONE)
         tk__add_language_head(tk, model);
 }
 

@@ -9,7 +9,7 @@
 
 // The settings of these families start with this.
 typedef struct tk__seq2seq_settings {
-    tk__pretrained_settings common;
+    tk__pretrained_settings base;
     int vocabulary;
     int width;
     tk_optional padding_id;
@@ -95,7 +95,7 @@ TK__PRIVATE void tk__seq2seq_forward(tk_context *tk, tk_module *self, const tk_b
                                                             : tk__encode_source(tk, self, batch);
     if (tk__find_field(batch, "decoder_input") >= 0 || tk__find_field(batch, "target") >= 0) {
         tk_tensor states = tk__decode_target(tk, self, batch, memory);
-        bool has_head = settings->common.head != TK_HEAD_NONE;
+        bool has_head = settings->base.head != TK_HEAD_NONE;
         tk_put(tk, outputs, "output", has_head ? tk__seq2seq_logits(tk, self, states) : states);
     }
     tk_put(tk, outputs, "memory", memory);

@@ -31,7 +31,7 @@ typedef struct tk__t5_settings {
 #define TK__T5_KEY(names, member, type, low, high) \
     TK__FIELD(names, tk__t5_settings, member, TK_FIELD_##type, NULL, NULL, NULL, low, high)
 #define TK__T5_CHOICE(names, member, choices) \
-    TK__FIELD(names, tk__t5_settings, member, TK_FIELD_CHOICE, NULL, choices, NULL, 0, 0)
+    TK__CONFIG_CHOICE(tk__t5_settings, names, member, choices)
 
 static const tk_field tk__t5_keys[] = {
     TK__T5_KEY("vocab_size", seq2seq.vocabulary, INT, 1, INT_MAX),
@@ -199,12 +199,12 @@ TK__PRIVATE void tk__build_t5(tk_context *tk, tk_module *model) {
     settings->decoder_layers = tk__int_or(settings->decoder_layers, settings->layers);
     // "tie_word_embeddings" is only the older name of the scaling. The head is tied unless the
     // checkpoint has other values for it.
-    tk__pretrained_settings *common = &settings->seq2seq.common;
-    if (tk__switch_or(settings->scales_outputs, common->ties_embeddings))
+    tk__pretrained_settings *base = &settings->seq2seq.base;
+    if (tk__switch_or(settings->scales_outputs, base->ties_embeddings))
         settings->seq2seq.output_scale = (float)(1 / sqrt((double)block->width));
-    common->ties_embeddings = true;
+    base->ties_embeddings = true;
     if (block->gated)
-        common->family = &tk__gated_t5_family;
+        base->family = &tk__gated_t5_family;
     tk__add_embedding(tk, model, "token", settings->seq2seq.vocabulary, block->width, NULL);
     tk__add_part(model, "encoder", tk__new_t5_stack(tk, *settings, false));
     tk__add_part(model, "decoder", tk__new_t5_stack(tk, *settings, true));

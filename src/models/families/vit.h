@@ -20,12 +20,7 @@ typedef struct tk__vit_settings {
     TK__FIELD(name, tk__vit_settings, member, TK_FIELD_##type, NULL, NULL, NULL, low, high)
 
 static const tk_field tk__vit_keys[] = {
-    TK__VIT_KEY("hidden_size", block.width, INT, 1, 1 << 20),
-    TK__VIT_KEY("num_hidden_layers", layers, INT, 1, 1000),
-    TK__VIT_KEY("num_attention_heads", block.heads, INT, 1, 1 << 20),
-    TK__VIT_KEY("intermediate_size", block.hidden, INT, 1, 1 << 24),
-    TK__FIELD("hidden_act", tk__vit_settings, block.activation, TK_FIELD_CHOICE, NULL,
-              TK__ACTIVATION_CHOICES, NULL, 0, 0),
+    TK__CONFIG_BLOCK_KEYS(tk__vit_settings),
     TK__VIT_KEY("hidden_dropout_prob", block.dropout, FLOAT, 0, 1),
     TK__VIT_KEY("attention_probs_dropout_prob", block.attention_dropout, FLOAT, 0, 1),
     TK__VIT_KEY("layer_norm_eps", block.epsilon, DOUBLE, TK__ABOVE_ZERO, 1),
@@ -33,8 +28,7 @@ static const tk_field tk__vit_keys[] = {
     TK__VIT_KEY("image_size", image, INT, 1, 65535),
     TK__VIT_KEY("patch_size", patch, INT, 1, 65535),
     TK__VIT_KEY("pooler_output_size", pooler_width, INT, 1, 1 << 20),
-    TK__FIELD("pooler_act", tk__vit_settings, pooler_activation, TK_FIELD_CHOICE, NULL,
-              TK__ACTIVATION_CHOICES, NULL, 0, 0),
+    TK__CONFIG_CHOICE(tk__vit_settings, "pooler_act", pooler_activation, TK__ACTIVATION_CHOICES),
     TK_END_FIELDS,
 };
 

@@ -8,12 +8,7 @@
     TK__FIELD(name, tk__wav2vec2_settings, member, TK_FIELD_##type, NULL, NULL, NULL, low, high)
 
 static const tk_field tk__wav2vec2_keys[] = {
-    TK__WAV2VEC2_KEY("hidden_size", block.width, INT, 1, 1 << 20),
-    TK__WAV2VEC2_KEY("num_hidden_layers", layers, INT, 1, 1000),
-    TK__WAV2VEC2_KEY("num_attention_heads", block.heads, INT, 1, 1 << 20),
-    TK__WAV2VEC2_KEY("intermediate_size", block.hidden, INT, 1, 1 << 24),
-    TK__FIELD("hidden_act", tk__wav2vec2_settings, block.activation, TK_FIELD_CHOICE, NULL,
-              TK__ACTIVATION_CHOICES, NULL, 0, 0),
+    TK__CONFIG_BLOCK_KEYS(tk__wav2vec2_settings),
     TK__WAV2VEC2_KEY("hidden_dropout", block.dropout, FLOAT, 0, 1),
     TK__WAV2VEC2_KEY("activation_dropout", block.hidden_dropout, FLOAT, 0, 1),
     TK__WAV2VEC2_KEY("attention_dropout", block.attention_dropout, FLOAT, 0, 1),
@@ -23,15 +18,14 @@ static const tk_field tk__wav2vec2_keys[] = {
     TK__WAV2VEC2_KEY("conv_kernel", conv_kernels, INT, 1, 65536),
     TK__WAV2VEC2_KEY("conv_stride", conv_strides, INT, 1, 65536),
     TK__WAV2VEC2_KEY("conv_bias", conv_bias, BOOL, 0, 0),
-    TK__FIELD("feat_extract_norm", tk__wav2vec2_settings, norms_each_conv, TK_FIELD_CHOICE, NULL,
-              "group|layer", NULL, 0, 0),
-    TK__FIELD("feat_extract_activation", tk__wav2vec2_settings, conv_activation, TK_FIELD_CHOICE,
-              NULL, TK__ACTIVATION_CHOICES, NULL, 0, 0),
+    TK__CONFIG_CHOICE(tk__wav2vec2_settings, "feat_extract_norm", norms_each_conv, "group|layer"),
+    TK__CONFIG_CHOICE(tk__wav2vec2_settings, "feat_extract_activation", conv_activation,
+                      TK__ACTIVATION_CHOICES),
     TK__WAV2VEC2_KEY("num_conv_pos_embeddings", position_kernel, INT, 1, 65536),
     TK__WAV2VEC2_KEY("num_conv_pos_embedding_groups", position_groups, INT, 1, 65536),
     TK__WAV2VEC2_KEY("feat_proj_dropout", projection_dropout, FLOAT, 0, 1),
     TK__WAV2VEC2_KEY("final_dropout", final_dropout, FLOAT, 0, 1),
-    TK__WAV2VEC2_KEY("layerdrop", layer_drop, FLOAT, 0, 1),
+    TK__WAV2VEC2_KEY("layerdrop", layerdrop, FLOAT, 0, 1),
     TK__WAV2VEC2_KEY("apply_spec_augment", masks_spans, BOOL, 0, 0),
     TK__WAV2VEC2_KEY("mask_time_prob", time_spans.share, DOUBLE, 0, 1),
     TK__WAV2VEC2_KEY("mask_time_length", time_spans.length, INT, 1, INT_MAX),
@@ -41,8 +35,7 @@ static const tk_field tk__wav2vec2_keys[] = {
     TK__WAV2VEC2_KEY("mask_feature_min_masks", feature_spans.fewest, INT, 0, INT_MAX),
     TK__WAV2VEC2_KEY("vocab_size", vocabulary, INT, 1, 1 << 24),
     TK__WAV2VEC2_KEY("pad_token_id", blank, INT, 0, INT_MAX),
-    TK__FIELD("ctc_loss_reduction", tk__wav2vec2_settings, ctc_reduction, TK_FIELD_CHOICE, NULL,
-              "mean|sum", NULL, 0, 0),
+    TK__CONFIG_CHOICE(tk__wav2vec2_settings, "ctc_loss_reduction", ctc_reduction, "mean|sum"),
     TK__WAV2VEC2_KEY("ctc_zero_infinity", zero_infinity, BOOL, 0, 0),
     TK__WAV2VEC2_KEY("classifier_proj_size", projector_width, INT, 1, 1 << 20),
     TK__WAV2VEC2_KEY("use_weighted_layer_sum", mixes_layers, BOOL, 0, 0),
@@ -122,14 +115,14 @@ TK__PRIVATE tk_tensor tk__mix_layer(tk_context *tk, tk_tensor mixture, tk_tensor
 TK__PRIVATE tk_tensor tk__mix_blocks(tk_context *tk, tk_module *self, tk_tensor x,
                                      tk_batch *fields) {
     const tk__wav2vec2_settings *settings = (const tk__wav2vec2_settings *)self->settings;
-    bool drops = settings->layer_drop > 0 && tk_is_training(self);
+    bool drops = settings->layerdrop > 0 && tk_is_training(self);
     uint64_t key = drops ? tk__next_key(tk, TK__STREAM_OPS) : 0;
     tk_tensor shares = tk_softmax(tk, tk_weight(self, "layer_weights"), 0);
     tk_tensor mixture = TK_NO_TENSOR;
     tk_scope scope = tk_scope_begin(tk);
     for (int i = 0; i < settings->layers && !tk_failed(tk); i++) {
         mixture = tk__mix_layer(tk, mixture, x, shares, i);
-        if (drops && tk__random_uniform(key, i) < settings->layer_drop)
+        if (drops && tk__random_uniform(key, i) < settings->layerdrop)
             continue;
         tk_batch outputs;
         tk_put(tk, fields, "input", x);
@@ -151,7 +144,7 @@ TK__PRIVATE tk_tensor tk__wav2vec2_blocks(tk_context *tk, tk_module *self, tk_te
     if (classifies && settings->mixes_layers)
         return tk__mix_blocks(tk, self, x, &fields);
     tk__positions_read read = classifies ? TK__READS_TOKENS : tk__read_by_caller(tk, self);
-    x = tk__run_blocks(tk, self, tk_scope_begin(tk), x, &fields, read, settings->layer_drop);
+    x = tk__run_blocks(tk, self, tk_scope_begin(tk), x, &fields, read, settings->layerdrop);
     return settings->norms_first ? tk__forward_child(self, "norm", x) : x;
 }
 

@@ -36,7 +36,7 @@ typedef struct tk__wav2vec2_settings {
     int position_groups;
     float projection_dropout;
     float final_dropout;
-    float layer_drop;
+    float layerdrop;
     bool masks_spans;
     tk__span_masking time_spans;
     tk__span_masking feature_spans;
