@@ -7,7 +7,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define TRAINKIT_VERSION "0.1.0"
+/// The release, as a text and as numbers for `#if`.
+#define TRAINKIT_VERSION "1.0.0"
+#define TRAINKIT_VERSION_MAJOR 1
+#define TRAINKIT_VERSION_MINOR 0
+#define TRAINKIT_VERSION_PATCH 0
 
 #if defined(__BYTE_ORDER__) && __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__
 #error "trainkit.h needs a little-endian CPU"
