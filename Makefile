@@ -2,6 +2,7 @@
 CFLAGS ?= -O2
 CXXFLAGS ?= -O2
 BUILD ?= build
+PREFIX ?= /usr/local
 export DATA ?= ../shared/data
 # gcc takes many seconds to judge the indentation of so long a file, so only `make lint` asks it to.
 WARNINGS = -Wall -Wextra -Wno-misleading-indentation $(STRICT)
@@ -36,6 +37,7 @@ ARGUMENT_OBJECTS = $(addprefix $(BUILD)/unit/,arguments.o test_arguments.o calls
 
 .PHONY: all run test test-sanitize test-interop test-models test-portable bench lint format clean
 .PHONY: coverage fuzz test-fuzz with-openmpi with-mpich always docs
+.PHONY: install uninstall dist test-package
 .DELETE_ON_ERROR:
 
 all: trainkit.h $(EXAMPLES)
@@ -47,6 +49,13 @@ trainkit.h: $(PARTS) $(wildcard src/*.txt) tools/join.sh
 docs:
 	sh tools/make_reference.sh > docs/api.md.tmp || { rm -f docs/api.md.tmp; exit 1; }
 	mv docs/api.md.tmp docs/api.md
+
+install uninstall: export PREFIX := $(PREFIX)
+install uninstall: trainkit.h
+	@sh packaging/install.sh $@
+
+dist: trainkit.h
+	@sh packaging/dist.sh $(BUILD)
 
 # This changes only with its text, and then all that the compiler made is stale.
 $(BUILD)/compiler: always
@@ -154,6 +163,9 @@ test-models: $(PEERS)/services-installed $(BUILD)/libtrainkit.so $(EXAMPLES)
 
 test-portable: trainkit.h
 	sh tests/portable/run.sh
+
+test-package: trainkit.h
+	sh tests/package/run.sh
 
 # `make fuzz` gives each parser FUZZ_SECONDS with libFuzzer, under ASan and UBSan. ONLY=name picks.
 FUZZ_SECONDS ?= 300
