@@ -11,6 +11,13 @@ typedef struct tk__in_memory_logger {
     tk__logger_state *loaded;
 } tk__in_memory_logger;
 
+// In a checkpoint these follow the point's time.
+static const tk__saved_field tk__saved_point[] = {
+    {"step", TK_DTYPE_I64, offsetof(tk_history_point, step)},
+    {"value", TK_DTYPE_F64, offsetof(tk_history_point, value)},
+    TK__END_SAVED_FIELDS,
+};
+
 TK__PRIVATE void tk__forget_histories(tk_context *tk, tk__in_memory_logger *self) {
     for (int i = 0; i < self->columns.count; i++)
         tk__bytes_free(tk, &self->histories[i]);
@@ -43,7 +50,11 @@ TK__PRIVATE void tk__pack_histories(tk_context *tk, void *user, tk__bytes *state
             continue;
         tk__bytes_add(tk, state, name, strlen(name) + 1);
         tk__bytes_add(tk, state, &count, sizeof count);
-        tk__bytes_add(tk, state, history->data, history->size);
+        const tk_history_point *points = (const tk_history_point *)(const void *)history->data;
+        for (const tk_history_point *point = points; point < points + count; point++) {
+            tk__pack_fields(tk, state, tk__saved_timestamp, &point->time);
+            tk__pack_fields(tk, state, tk__saved_point, point);
+        }
     }
 }
 
@@ -53,12 +64,13 @@ TK__PRIVATE bool tk__catch_up_histories(tk_context *tk, tk__in_memory_logger *se
         return true;
     tk__forget_histories(tk, self);
     tk__state_reader state = tk__read_logger_state(self->loaded);
-    tk_history_point point;
+    tk_history_point point = TK__ZERO;
     uint64_t count;
     for (const char *name = tk__take_state_text(&state);
          name && tk__take_state_value(&state, &count, sizeof count);
          name = tk__take_state_text(&state)) {
-        for (; count > 0 && tk__take_state_value(&state, &point, sizeof point); count--)
+        while (count-- > 0 && tk__take_state_fields(&state, tk__saved_timestamp, &point.time) &&
+               tk__take_state_fields(&state, tk__saved_point, &point))
             tk__add_history_point(tk, self, name, &point);
     }
     return tk__drop_logger_state(tk, &self->loaded);

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "callbacks/metric_columns.h"
-#include "train/archive.h"
+#include "train/saved_fields.h"
 
 // The head of a block: `size` bytes and a zero follow. There are none if the checkpoint was saved
 // without this logger.
@@ -31,6 +31,31 @@ TK__PRIVATE bool tk__take_state_value(tk__state_reader *reader, void *value, siz
     memcpy(value, reader->at, size);
     reader->at += size;
     reader->left -= size;
+    return true;
+}
+
+// A struct's fields lie back to back, in the order of their table.
+TK__PRIVATE void tk__pack_fields(tk_context *tk, tk__bytes *state, const tk__saved_field *fields,
+                                 const void *values) {
+    for (const tk__saved_field *field = fields; field->name; field++)
+        tk__bytes_add(tk, state, (const char *)values + field->offset,
+                      tk__dtypes[field->dtype].size);
+}
+
+TK__PRIVATE size_t tk__packed_fields_size(const tk__saved_field *fields) {
+    size_t size = 0;
+    for (const tk__saved_field *field = fields; field->name; field++)
+        size += tk__dtypes[field->dtype].size;
+    return size;
+}
+
+// Leaves `values` alone if too little is left.
+TK__PRIVATE bool tk__take_state_fields(tk__state_reader *reader, const tk__saved_field *fields,
+                                       void *values) {
+    if (tk__packed_fields_size(fields) > reader->left)
+        return false;
+    for (const tk__saved_field *field = fields; field->name; field++)
+        tk__take_state_value(reader, (char *)values + field->offset, tk__dtypes[field->dtype].size);
     return true;
 }
 

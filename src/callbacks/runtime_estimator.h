@@ -74,9 +74,16 @@ TK__PRIVATE void tk__runtime_estimator_event(tk_state *state, tk_event event, vo
 TK__PRIVATE void tk__runtime_estimator_persist(tk_archive *archive, void *user) {
     tk__runtime_estimator *self = (tk__runtime_estimator *)user;
     tk_archive_numbers(archive, "batches_seen", &self->batches_seen, 1);
-    tk_archive_numbers(archive, "start", self->start, TK__COUNT_OF(self->start));
-    tk_archive_numbers(archive, "evaluations", self->evaluations, TK_MAX_EVALUATORS);
-    tk_archive_numbers(archive, "mean_seconds", self->mean_seconds, TK_MAX_EVALUATORS);
+    for (int unit = 0; unit <= TK__SECONDS; unit++)
+        tk_archive_numbers(archive, tk__format("start.%s", tk__unit_names[unit]).text,
+                           &self->start[unit], 1);
+    for (int i = 0; i < self->base.trainer->evaluator_count; i++) {
+        const char *name = self->base.trainer->evaluators[i]->name;
+        tk_archive_numbers(archive, tk__format("evaluations.%s", name).text, &self->evaluations[i],
+                           1);
+        tk_archive_numbers(archive, tk__format("mean_seconds.%s", name).text,
+                           &self->mean_seconds[i], 1);
+    }
 }
 
 TK_API tk_callback *tk_runtime_estimator(tk_context *tk, const tk_runtime_estimator_desc *desc) {

@@ -79,7 +79,8 @@ TK__PRIVATE double tk__schedule_factor(tk__schedule *self, const tk_trainer *tra
 
 TK__PRIVATE void tk__schedule_persist(tk_archive *archive, void *user) {
     tk__schedule *self = (tk__schedule *)user;
-    tk_archive_numbers(archive, "base_rates", self->base_rates, TK_MAX_OPTIMIZERS);
+    for (int i = 0; i < self->base.trainer->state.optimizer_count; i++)
+        tk_archive_numbers(archive, tk__format("base_rate.%d", i).text, &self->base_rates[i], 1);
     tk_archive_numbers(archive, "warmed_at", &self->warmed_at, 1);
     if (self->kind != TK_SCHEDULE_PLATEAU)
         return;

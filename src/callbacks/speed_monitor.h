@@ -1,8 +1,8 @@
 // Throughput over a sliding window of batches.
 #pragma once
 
-#include "train/archive.h"
 #include "train/results.h"
+#include "train/saved_fields.h"
 #include "train/time_unit.h"
 
 static const char *const tk__throughput_names[] = {"batches_per_sec", "samples_per_sec",
@@ -88,7 +88,16 @@ TK__PRIVATE void tk__speed_monitor_event(tk_state *state, tk_event event, void *
 }
 
 TK__PRIVATE void tk__speed_monitor_persist(tk_archive *archive, void *user) {
-    tk__archive_bytes(archive, "readings", &((tk__speed_monitor *)user)->readings);
+    static const tk__saved_field fields[] = {
+        {"batches", TK_DTYPE_F64, TK__SPEED_BATCHES * sizeof(double)},
+        {"samples", TK_DTYPE_F64, TK__SPEED_SAMPLES * sizeof(double)},
+        {"tokens", TK_DTYPE_F64, TK__SPEED_TOKENS * sizeof(double)},
+        {"flops", TK_DTYPE_F64, TK__SPEED_FLOPS * sizeof(double)},
+        {"seconds", TK_DTYPE_F64, TK__SPEED_SECONDS * sizeof(double)},
+        TK__END_SAVED_FIELDS,
+    };
+    tk__archive_rows(archive, fields, &((tk__speed_monitor *)user)->readings,
+                     TK__SPEED_COUNTERS * sizeof(double));
 }
 
 TK__PRIVATE void tk__destroy_speed_monitor(tk_context *tk, void *user) {

@@ -205,6 +205,22 @@ TK__PRIVATE bool tk__archive_bytes(tk_archive *archive, const char *name, tk__by
     return true;
 }
 
+// A text, without its closing zero. Loading is not deferred, and cuts it to fit.
+TK__PRIVATE bool tk__archive_text(tk_archive *archive, const char *name, char *text,
+                                  size_t capacity) {
+    if (!archive->file)
+        return tk__archive_array(archive, name, TK_DTYPE_U8, text, (int64_t)strlen(text));
+    tk__bytes loaded = TK__ZERO;
+    bool is_there = tk__archive_bytes(archive, name, &loaded);
+    if (is_there) {
+        size_t length = loaded.size < capacity ? loaded.size : capacity - 1;
+        memcpy(text, loaded.data, length);
+        text[length] = 0;
+    }
+    tk__bytes_free(archive->tk, &loaded);
+    return is_there;
+}
+
 TK__PRIVATE bool tk__add_tensor_entry(tk_archive *archive, const char *name, const tk__tensor *x) {
     tk_scope scope = tk_scope_begin(archive->tk);
     const tk__tensor *values = tk__snapshot(archive->tk, x);

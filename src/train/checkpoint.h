@@ -5,6 +5,8 @@
 #include "train/persist.h"
 #include "train/ranks/entries.h"
 
+// Every later release must read every earlier version. An entry may be added without a new one, if
+// a file without it still loads; a change to the name, type or meaning of an entry needs one.
 #define TK__CHECKPOINT_VERSION 1
 
 // Writes the archive, which it only reads, so `tk` may be another thread's. `sequence` orders the
@@ -129,29 +131,30 @@ TK__PRIVATE bool tk__matches_checksum(tk_context *tk, const tk__safetensors *fil
     return matches;
 }
 
-// Whether a file is a checkpoint, not just weights. If it is, its checksum and version are checked.
+// Whether a file is a checkpoint, not just weights. If it is, its version and checksum are checked.
+// The version comes first: a later one may be summed otherwise, and a resume skips what is damaged.
 TK__PRIVATE bool tk__is_checkpoint(tk_context *tk, const tk__input *input,
                                    const tk__safetensors *file) {
     const tk__json *metadata =
         tk__json_member(file->header.values, "__metadata__", TK__JSON_OBJECT);
-    const tk__json *version =
+    const tk__json *text =
         metadata ? tk__json_member(metadata, "trainkit_checkpoint", TK__JSON_STRING) : NULL;
-    if (!version && !tk__find_stored(file, "checksum"))
+    if (!text && !tk__find_stored(file, "checksum"))
         return false;
-    if (!version || !tk__matches_checksum(tk, file, input->size - 4))
+    long long version = text ? strtoll(text->text, NULL, 10) : 0;
+    if (version > TK__CHECKPOINT_VERSION)
+        return tk__fail(tk, TK_ERR_STATE,
+                        "\"%s\" has format version %lld, but trainkit %s reads up to %d: update it",
+                        input->name, version, TRAINKIT_VERSION, TK__CHECKPOINT_VERSION);
+    if (!tk__matches_checksum(tk, file, input->size - 4))
         return tk__bad_input(tk, input, "is damaged: %s",
                              "its checksum does not match its contents");
-    if (strcmp(version->text, tk__format("%d", TK__CHECKPOINT_VERSION).text) != 0)
-        tk__raise(tk, TK_ERR_STATE,
-                  "\"%s\" has format version %.20s, but trainkit " TRAINKIT_VERSION
-                  " reads only %d",
-                  input->name, version->text, TK__CHECKPOINT_VERSION);
-    return true;
+    return version >= 1 || tk__bad_input(tk, input, "is damaged: %s", "it has no format version");
 }
 
 // Whether the saved rates are the work of a schedule that does not come back. They may be zero.
 TK__PRIVATE bool tk__loses_schedule(const tk_archive *archive, const tk_trainer *trainer) {
-    const char *entry = "callback.Schedule.0.base_rates";
+    const char *entry = "callback.Schedule.0.base_rate.0";
     bool has_schedule = false;
     TK__FOR_CALLBACKS (callback, trainer) {
         has_schedule = has_schedule || callback->turn == TK__TURN_SCHEDULE;

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "base/folder.h"
-#include "train/archive.h"
 #include "train/clock.h"
 #include "train/results.h"
+#include "train/saved_fields.h"
 
 TK__PRIVATE void tk__persist_count(tk_archive *archive, const char *name, void *count) {
     tk__archive_array(archive, name, TK_DTYPE_I64, count, 1);
@@ -35,15 +35,13 @@ TK__PRIVATE void tk__persist_parameter(tk_archive *archive, const tk__weight_lis
 TK__PRIVATE void tk__persist_optimizer(tk_archive *archive, const tk__weight_list *weights,
                                        tk_optimizer *optimizer) {
     const char *type = tk__optimizer_name(optimizer);
-    tk__bytes saved = TK__ZERO;
-    tk__bytes_add_text(archive->tk, &saved, type);
-    if (tk__archive_bytes(archive, "type", &saved) && archive->file &&
-        strcmp((const char *)saved.data, type) != 0)
+    tk__text saved = tk__format("%s", type);
+    tk__archive_text(archive, "type", saved.text, sizeof saved.text);
+    if (strcmp(saved.text, type) != 0)
         tk__raise(archive->tk, TK_ERR_SHAPE,
                   "\"%s\" is of another run: it was trained with %.40s, not %s; ignore_keys can "
                   "leave out \"optimizer\"",
-                  archive->input->name, (const char *)saved.data, type);
-    tk__bytes_free(archive->tk, &saved);
+                  archive->input->name, saved.text, type);
     tk__archive_array(archive, "lr", TK_DTYPE_F64, &optimizer->settings.lr, 1);
     for (int i = 0; i < optimizer->count; i++) {
         const tk__tensor *weight = optimizer->parameters[i].weight;
@@ -64,7 +62,7 @@ TK__PRIVATE void tk__persist_optimizers(tk_archive *archive, const tk_state *sta
 // The part of the trainer that loading checks before it takes it.
 typedef struct tk__progress {
     tk_timestamp time;
-    double duration[2]; // the count and the unit
+    tk__text duration;
     int64_t stops;
     int64_t microbatch_size;
     int64_t counts_first;
@@ -75,27 +73,13 @@ typedef struct tk__progress {
     tk__skips skips;
 } tk__progress;
 
-TK__PRIVATE void tk__persist_time(tk_archive *archive, tk_timestamp *time) {
-    archive->prefix = tk__format("time.");
-    tk__persist_count(archive, "iteration", &time->iteration);
-    tk__persist_count(archive, "epoch", &time->epoch);
-    tk__persist_count(archive, "batch", &time->batch);
-    tk__persist_count(archive, "sample", &time->sample);
-    tk__persist_count(archive, "token", &time->token);
-    tk__persist_count(archive, "batch_in_epoch", &time->batch_in_epoch);
-    tk__persist_count(archive, "sample_in_epoch", &time->sample_in_epoch);
-    tk__persist_count(archive, "token_in_epoch", &time->token_in_epoch);
-    tk__archive_array(archive, "seconds", TK_DTYPE_F64, &time->seconds, 1);
-}
-
 TK__PRIVATE void tk__persist_terms(tk_archive *archive, tk__tally *tally) {
     int count = archive->file ? TK_MAX_LOSS_TERMS : tally->term_count;
     for (tally->term_count = 0; tally->term_count < count; tally->term_count++) {
         tk__term_total *term = &tally->terms[tally->term_count];
         archive->prefix = tk__format("epoch_loss.%d.", tally->term_count);
-        if (!tk__archive_array(archive, "name", TK_DTYPE_U8, term->name, TK_MAX_NAME))
+        if (!tk__archive_text(archive, "name", term->name, sizeof term->name))
             return;
-        term->name[TK_MAX_NAME - 1] = 0;
         tk__archive_array(archive, "sum", TK_DTYPE_F64, &term->sum, 1);
         tk__archive_array(archive, "denominator", TK_DTYPE_F64, &term->denominator, 1);
     }
@@ -126,7 +110,7 @@ TK__PRIVATE void tk__persist_results(tk_archive *archive, tk__result_table *tabl
 TK__PRIVATE tk__progress tk__progress_of(const tk_trainer *trainer) {
     const tk_loader *loader = trainer->train_loader;
     tk__progress progress = {trainer->state.time,
-                             {trainer->duration.count, (double)trainer->duration.unit},
+                             tk__time_text(trainer->duration),
                              tk__atomic_load(&trainer->stops),
                              trainer->state.microbatch_size,
                              trainer->counts_first,
@@ -153,17 +137,18 @@ TK__PRIVATE void tk__persist_skips(tk_archive *archive, tk__progress *progress) 
     tk__persist_count(archive, "passed_over", &progress->passed_over);
     archive->prefix = tk__format("trainer.");
     tk__persist_count(archive, "skipped", &skips->count);
-    tk__archive_array(archive, "skipped_errors", TK_DTYPE_U8, skips->errors, sizeof skips->errors);
-    for (int i = 0; i < TK_SKIPPED_ERRORS; i++) {
-        skips->errors[i][sizeof skips->errors[i] - 1] = 0;
+    for (int i = 0; i < TK_SKIPPED_ERRORS && (archive->file || skips->errors[i][0]); i++) {
+        tk__archive_text(archive, tk__format("skipped_error.%d", i).text, skips->errors[i],
+                         sizeof skips->errors[i]);
         tk__blank_control_bytes(skips->errors[i]);
     }
 }
 
 TK__PRIVATE void tk__persist_progress(tk_archive *archive, tk__progress *progress) {
-    tk__persist_time(archive, &progress->time);
+    archive->prefix = tk__format("time.");
+    tk__archive_struct(archive, tk__saved_timestamp, &progress->time);
     archive->prefix = tk__format("trainer.");
-    tk__archive_array(archive, "duration", TK_DTYPE_F64, progress->duration, 2);
+    tk__archive_text(archive, "duration", progress->duration.text, sizeof progress->duration.text);
     tk__persist_count(archive, "stops", &progress->stops);
     tk__persist_count(archive, "microbatch_size", &progress->microbatch_size);
     tk__persist_count(archive, "counts_first", &progress->counts_first);
@@ -223,10 +208,9 @@ TK__PRIVATE void tk__take_progress(tk_trainer *trainer, const tk__progress *load
     trainer->has_ended = false;
     trainer->owed_event = TK_EVENT_INIT;
     trainer->counts_first = loaded->counts_first != 0;
-    tk__atomic_store(&trainer->stops, loaded->stops &&
-                                          loaded->duration[0] == trainer->duration.count &&
-                                          loaded->duration[1] == (double)trainer->duration.unit);
-    trainer->team.stops = tk__atomic_load(&trainer->stops) != 0;
+    trainer->team.stops =
+        loaded->stops && strcmp(loaded->duration.text, tk__time_text(trainer->duration).text) == 0;
+    tk__atomic_store(&trainer->stops, trainer->team.stops);
     if (trainer->desc.microbatch_size == TK_AUTO)
         state->microbatch_size =
             (int)tk__min(loaded->microbatch_size, trainer->desc.train.batch_size);
@@ -242,22 +226,28 @@ TK__PRIVATE void tk__take_progress(tk_trainer *trainer, const tk__progress *load
     tk__recount_batches(trainer);
 }
 
-// The pairs that a metric keeps, as one row of bytes for each.
-TK__PRIVATE void tk__persist_pairs(tk_archive *archive, const char *name, tk__metric_state *state) {
+// The predictions that a metric of ranks keeps.
+TK__PRIVATE void tk__persist_pairs(tk_archive *archive, tk__metric_state *state) {
+    static const tk__saved_field fields[] = {
+        {"scores", TK_DTYPE_F64, offsetof(tk__score_pair, score)},
+        {"targets", TK_DTYPE_F32, offsetof(tk__score_pair, target)},
+        {"classes", TK_DTYPE_I32, offsetof(tk__score_pair, note)},
+        TK__END_SAVED_FIELDS,
+    };
     tk_context *tk = archive->tk;
-    const tk__stored_tensor *entry = tk__find_entry(archive, name);
-    const int64_t *count = entry ? &entry->shape.dims[0] : &state->pair_count;
-    tk_shape shape = TK_SHAPE(*count, (int64_t)sizeof(tk__score_pair));
-    size_t size = (size_t)*count * sizeof(tk__score_pair);
-    if (!archive->file)
-        tk__add_entry(archive, name, TK_DTYPE_U8, shape, tk__duplicate(tk, state->pairs, size));
-    if (!entry || !tk__check_entry(archive, entry, TK_DTYPE_U8, shape))
+    tk__bytes pairs = TK__ZERO;
+    if (!archive->file) {
+        pairs.data = (uint8_t *)state->pairs;
+        pairs.size = (size_t)state->pair_count * sizeof *state->pairs;
+    }
+    if (!tk__archive_rows(archive, fields, &pairs, sizeof *state->pairs) || !archive->file)
         return;
-    tk__plan_change(archive, &state->pairs, tk__read_entry(archive, entry), 0);
-    tk__plan_change(archive, &state->pair_count, tk__duplicate(tk, count, sizeof *count),
-                    sizeof *count);
-    tk__plan_change(archive, &state->pair_capacity, tk__duplicate(tk, count, sizeof *count),
-                    sizeof *count);
+    int64_t count = (int64_t)(pairs.size / sizeof *state->pairs);
+    tk__plan_change(archive, &state->pairs, pairs.data, 0);
+    tk__plan_change(archive, &state->pair_count, tk__duplicate(tk, &count, sizeof count),
+                    sizeof count);
+    tk__plan_change(archive, &state->pair_capacity, tk__duplicate(tk, &count, sizeof count),
+                    sizeof count);
 }
 
 // All that any value will do for.
@@ -265,7 +255,8 @@ TK__PRIVATE void tk__persist_counters(tk_archive *archive, tk_trainer *trainer) 
     tk_context *tk = archive->tk;
     archive->prefix = tk__format("random.");
     tk__persist_count(archive, "seed", &tk->random.seed);
-    tk__archive_array(archive, "draws", TK_DTYPE_I64, tk->random.draws, TK__STREAM_COUNT);
+    tk__persist_count(archive, "weight_draws", &tk->random.draws[TK__STREAM_WEIGHTS]);
+    tk__persist_count(archive, "op_draws", &tk->random.draws[TK__STREAM_OPS]);
     if (trainer->train_loader)
         tk__persist_count(archive, "loader", &trainer->train_loader->recipe.key);
     archive->prefix = tk__format("trainer.");
@@ -277,13 +268,13 @@ TK__PRIVATE void tk__persist_counters(tk_archive *archive, tk_trainer *trainer) 
         tk__persist_count(archive, "loader", &evaluator->loader->recipe.key);
     }
     tk__tally *tally = &trainer->epoch_tally;
-    archive->prefix = tk__format("epoch_metric.");
     for (int i = 0; i < tally->metric_count; i++) {
         const tk_metric *metric = tally->metrics[i];
         tk__metric_state *state = &tally->states[i];
-        tk__archive_array(archive, metric->name, TK_DTYPE_F64, state->counts, metric->desc.counts);
+        archive->prefix = tk__format("epoch_metric.%s.", metric->name);
+        tk__archive_array(archive, "counts", TK_DTYPE_F64, state->counts, metric->desc.counts);
         if (metric->keeps_pairs)
-            tk__persist_pairs(archive, tk__format("%s.pairs", metric->name).text, state);
+            tk__persist_pairs(archive, state);
     }
 }
 

@@ -1,7 +1,8 @@
 // Which of a run's checkpoints stay: the last few, and the best.
 #pragma once
 
-#include "train/archive.h"
+#include "base/folder.h"
+#include "train/saved_fields.h"
 #include "train/watch.h"
 
 typedef struct tk__kept_checkpoint {
@@ -66,20 +67,40 @@ TK__PRIVATE bool tk__stays(const tk__rotation *rotation, int64_t index) {
     return kept->is_periodic && newer + best_is_older < rotation->keep;
 }
 
-TK__PRIVATE void tk__persist_kept(tk_archive *archive, tk__rotation *rotation) {
-    tk_context *tk = archive->tk;
-    tk__bytes bytes = TK__ZERO;
-    size_t size = sizeof *rotation->items;
-    if (rotation->count > 0)
-        tk__bytes_add(tk, &bytes, rotation->items, (size_t)rotation->count * size);
-    if (tk__archive_bytes(archive, "kept", &bytes) && archive->file)
-        rotation->count = 0;
-    for (size_t at = (size_t)rotation->count * size; at + size <= bytes.size; at += size) {
-        tk__kept_checkpoint *kept = tk__add_kept(tk, rotation);
+// Takes the rows of a checkpoint, and gives each the next of its names.
+TK__PRIVATE void tk__replace_kept(tk_context *tk, tk__rotation *rotation, const tk__bytes *rows,
+                                  const tk__bytes *names) {
+    size_t at = 0;
+    rotation->count = 0;
+    TK__FOR_TEXTS (name, names) {
+        tk__kept_checkpoint *kept = at < rows->size ? tk__add_kept(tk, rotation) : NULL;
         if (!kept)
             break;
-        memcpy(kept, bytes.data + at, size);
-        kept->name[sizeof kept->name - 1] = 0;
+        memcpy(kept, rows->data + at, sizeof *kept);
+        memcpy(kept->name, name, (size_t)tk__min((int64_t)strlen(name), sizeof kept->name - 1));
+        at += sizeof *kept;
     }
-    tk__bytes_free(tk, &bytes);
+}
+
+TK__PRIVATE void tk__persist_kept(tk_archive *archive, tk__rotation *rotation) {
+    static const tk__saved_field fields[] = {
+        {"batches", TK_DTYPE_I64, offsetof(tk__kept_checkpoint, batch)},
+        {"is_periodic", TK_DTYPE_I64, offsetof(tk__kept_checkpoint, is_periodic)},
+        {"values", TK_DTYPE_F64, offsetof(tk__kept_checkpoint, value)},
+        TK__END_SAVED_FIELDS,
+    };
+    tk_context *tk = archive->tk;
+    tk__bytes rows = TK__ZERO;
+    tk__bytes names = TK__ZERO;
+    for (int64_t i = 0; !archive->file && i < rotation->count; i++) {
+        const tk__kept_checkpoint *kept = &rotation->items[i];
+        tk__bytes_add(tk, &rows, kept, sizeof *kept);
+        tk__bytes_add(tk, &names, kept->name, strlen(kept->name) + 1);
+    }
+    bool has_names = tk__archive_bytes(archive, "names", &names);
+    bool has_rows = tk__archive_rows(archive, fields, &rows, sizeof *rotation->items);
+    if (has_names && has_rows && archive->file)
+        tk__replace_kept(tk, rotation, &rows, &names);
+    tk__bytes_free(tk, &rows);
+    tk__bytes_free(tk, &names);
 }

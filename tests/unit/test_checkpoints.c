@@ -157,6 +157,71 @@ TEST(a_cut_or_altered_checkpoint_is_refused_and_changes_nothing) {
     tk_destroy(context_of(target));
 }
 
+// The start of the values of an entry of this type and length, or NULL.
+static const char *entry_in(const contents *file, const char *name, const char *dtype, int count) {
+    char head[200];
+    snprintf(head, sizeof head, "\"%s\":{\"dtype\":\"%s\",\"shape\":[%d],\"data_offsets\":[", name,
+             dtype, count);
+    const char *found = strstr(file->bytes + 8, head);
+    uint64_t header_size;
+    memcpy(&header_size, file->bytes, sizeof header_size);
+    return found ? file->bytes + 8 + header_size + atoi(found + strlen(head)) : NULL;
+}
+
+static void check_entry(const contents *file, const char *name, const char *dtype, int count,
+                        const void *expected, size_t size) {
+    const char *values = entry_in(file, name, dtype, count);
+    CHECK_THAT(values && memcmp(values, expected, size) == 0, "%s %s", name,
+               values ? "has other values" : "is missing");
+}
+
+TEST(a_checkpoint_names_its_values_and_holds_no_struct_or_enum) {
+    tk_trainer_desc desc = tiny_run(tk, "2ba");
+    desc.run_name = scratch_path("run");
+    desc.metrics[0] = tk_spearman(tk);
+    desc.train_metrics = true;
+    tk_trainer *trainer = tk_trainer_create(tk, &desc);
+    tk_add_callback(trainer, tk_speed_monitor(tk, NULL));
+    tk_add_callback(trainer, tk_runtime_estimator(tk, NULL));
+    tk_add_callback(trainer,
+                    tk_checkpoint_saver(tk, &(tk_checkpoint_saver_desc){.filename = "at{batch}",
+                                                                        .interval = "1ba"}));
+    tk_fit(trainer);
+    contents file = {0};
+    CHECK(tk_save_checkpoint_to_memory(trainer, file.bytes, sizeof file.bytes - 1) > 0);
+    check_entry(&file, "trainer.duration", "U8", 3, "2ba", 3);
+    check_entry(&file, "random.op_draws", "I64", 1, (int64_t[]){0}, 8);
+    check_entry(&file, "epoch_metric.spearmanr.targets", "F32", 4, (float[]){1, 2, 3, 4}, 16);
+    check_entry(&file, "callback.SpeedMonitor.0.samples", "F64", 2, (double[]){2, 4}, 16);
+    check_entry(&file, "callback.RuntimeEstimator.0.start.sp", "F64", 1, (double[]){2}, 8);
+    check_entry(&file, "callback.CheckpointSaver.0.names", "U8", 8, "at1\0at2", 8);
+    check_entry(&file, "callback.CheckpointSaver.0.batches", "I64", 2, (int64_t[]){1, 2}, 16);
+}
+
+// Its checksum is wrong by our rule, but it must not be passed over as if it were damaged.
+TEST(a_checkpoint_of_a_later_version_stops_a_resume) {
+    tk_checkpoint_saver_desc saver = {
+        .folder = "{run_name}", .filename = "at{batch}", .interval = "1ba", .auto_resume = true};
+    tk_trainer *trainers[2];
+    for (int i = 0; i < 2; i++) {
+        tk_trainer_desc desc = tiny_run(tk, "2ba");
+        desc.run_name = scratch_path("run");
+        trainers[i] = tk_trainer_create(tk, &desc);
+        tk_add_callback(trainers[i], tk_checkpoint_saver(tk, &saver));
+    }
+    tk_fit(trainers[0]);
+    contents file = read_file(scratch_path("run/at2"));
+    char *version = strstr(file.bytes + 8, "\"trainkit_checkpoint\":\"1\"");
+    CHECK(version != NULL);
+    if (version)
+        *strchr(version, '1') = '2';
+    write_file("run/at2", file.bytes, file.size);
+    tk_fit(trainers[1]);
+    CHECK_ERROR(tk, TK_ERR_STATE,
+                "has format version 2, but trainkit " TRAINKIT_VERSION " reads up to 1: update it");
+    CHECK(tk_trainer_state(trainers[1])->time.batch == 0);
+}
+
 TEST(a_checkpoint_of_another_run_is_refused_and_changes_nothing) {
     tk_trainer_desc desc = tiny_run(tk, "1ba");
     tk_trainer *source = tk_trainer_create(tk, &desc);

@@ -16,7 +16,6 @@ typedef struct tk__curve_bucket {
     uint32_t non_finite;
 } tk__curve_bucket;
 
-// Without padding or pointers, since checkpoints hold it as it is.
 typedef struct tk__curve_head {
     double latest;
     int32_t count;

@@ -106,6 +106,24 @@ TK__PRIVATE void tk__put_exhibit(tk_context *tk, tk__journal *journal, const cha
     tk__bytes_free(tk, &bytes);
 }
 
+static const tk__saved_field tk__saved_curve_head[] = {
+    {"latest", TK_DTYPE_F64, offsetof(tk__curve_head, latest)},
+    {"count", TK_DTYPE_I32, offsetof(tk__curve_head, count)},
+    {"shift", TK_DTYPE_I16, offsetof(tk__curve_head, shift)},
+    {"is_charted", TK_DTYPE_I16, offsetof(tk__curve_head, is_charted)},
+    TK__END_SAVED_FIELDS,
+};
+
+static const tk__saved_field tk__saved_curve_bucket[] = {
+    {"step", TK_DTYPE_I64, offsetof(tk__curve_bucket, step)},
+    {"sum", TK_DTYPE_F64, offsetof(tk__curve_bucket, sum)},
+    {"low", TK_DTYPE_F32, offsetof(tk__curve_bucket, low)},
+    {"high", TK_DTYPE_F32, offsetof(tk__curve_bucket, high)},
+    {"count", TK_DTYPE_U32, offsetof(tk__curve_bucket, count)},
+    {"non_finite", TK_DTYPE_U32, offsetof(tk__curve_bucket, non_finite)},
+    TK__END_SAVED_FIELDS,
+};
+
 // Each part is a name, then its kind, step and size, then that many bytes.
 TK__PRIVATE void tk__pack_journal_part(tk_context *tk, tk__bytes *state, const char *name,
                                        int64_t kind, int64_t step, size_t size) {
@@ -117,12 +135,12 @@ TK__PRIVATE void tk__pack_journal_part(tk_context *tk, tk__bytes *state, const c
 TK__PRIVATE void tk__pack_journal(tk_context *tk, const tk__journal *journal, tk__bytes *state) {
     for (int i = 0; i < journal->names.count; i++) {
         const tk__curve *curve = &journal->curves[i];
-        size_t size = (size_t)curve->head.count * sizeof *curve->buckets;
-        tk__pack_journal_part(tk, state, journal->names.items[i].name, TK_RECORD_METRIC, 0,
-                              sizeof curve->head + size);
-        tk__bytes_add(tk, state, &curve->head, sizeof curve->head);
-        if (size > 0)
-            tk__bytes_add(tk, state, curve->buckets, size);
+        size_t size = tk__packed_fields_size(tk__saved_curve_head) +
+                      (size_t)curve->head.count * tk__packed_fields_size(tk__saved_curve_bucket);
+        tk__pack_journal_part(tk, state, journal->names.items[i].name, TK_RECORD_METRIC, 0, size);
+        tk__pack_fields(tk, state, tk__saved_curve_head, &curve->head);
+        for (int bucket = 0; bucket < curve->head.count; bucket++)
+            tk__pack_fields(tk, state, tk__saved_curve_bucket, &curve->buckets[bucket]);
     }
     for (int i = 0; i < journal->exhibit_count; i++) {
         const tk__exhibit *exhibit = &journal->exhibits[i];
@@ -136,7 +154,8 @@ TK__PRIVATE void tk__pack_journal(tk_context *tk, const tk__journal *journal, tk
 TK__PRIVATE void tk__unpack_curve(tk_context *tk, tk__journal *journal, const char *name,
                                   tk__state_reader part) {
     tk__curve_head head = TK__ZERO;
-    if (!tk__take_state_value(&part, &head, sizeof head) || head.shift < 0 || head.shift > 53)
+    if (!tk__take_state_fields(&part, tk__saved_curve_head, &head) || head.shift < 0 ||
+        head.shift > 53)
         return;
     int index = tk__find_metric_column(&journal->names, name);
     tk__curve *curve =
@@ -149,7 +168,7 @@ TK__PRIVATE void tk__unpack_curve(tk_context *tk, tk__journal *journal, const ch
     int64_t before = -1;
     for (tk__curve_bucket *bucket = curve->buckets;
          bucket && curve->head.count < head.count &&
-         tk__take_state_value(&part, bucket, sizeof *bucket) && bucket->step > before &&
+         tk__take_state_fields(&part, tk__saved_curve_bucket, bucket) && bucket->step > before &&
          bucket->step >> 53 == 0;
          curve->head.count++)
         before = bucket++->step;

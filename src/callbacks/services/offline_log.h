@@ -26,7 +26,7 @@ typedef struct tk__offline_format {
     void (*add_end)(tk_context *tk, tk__offline_log *log); // the tail, after the open row
 } tk__offline_format;
 
-// How far the log has come. Checkpoints hold it as it is, so it has no padding.
+// How far the log has come.
 typedef struct tk__offline_place {
     uint64_t id[2];
     uint64_t run_name_hash;

@@ -23,12 +23,28 @@ TK__PRIVATE bool tk__holds_offline_records(tk_context *tk, tk__offline_log *log)
     return left == 0 && log->crc.value == log->place.checksum;
 }
 
+static const tk__saved_field tk__saved_offline_place[] = {
+    {"id.0", TK_DTYPE_U64, offsetof(tk__offline_place, id[0])},
+    {"id.1", TK_DTYPE_U64, offsetof(tk__offline_place, id[1])},
+    {"run_name_hash", TK_DTYPE_U64, offsetof(tk__offline_place, run_name_hash)},
+    {"stamp", TK_DTYPE_I64, offsetof(tk__offline_place, stamp)},
+    {"start_time", TK_DTYPE_F64, offsetof(tk__offline_place, start_time)},
+    {"size", TK_DTYPE_I64, offsetof(tk__offline_place, size)},
+    {"checksum", TK_DTYPE_U64, offsetof(tk__offline_place, checksum)},
+    {"count", TK_DTYPE_I64, offsetof(tk__offline_place, count)},
+    {"step", TK_DTYPE_I64, offsetof(tk__offline_place, step)},
+    {"epoch", TK_DTYPE_I64, offsetof(tk__offline_place, epoch)},
+    {"row_time", TK_DTYPE_F64, offsetof(tk__offline_place, row_time)},
+    {"has_row", TK_DTYPE_I64, offsetof(tk__offline_place, has_row)},
+    TK__END_SAVED_FIELDS,
+};
+
 // Under another run_name the checkpoint is only where a new run starts from.
 TK__PRIVATE void tk__unpack_offline_log(tk_context *tk, tk__offline_log *log) {
     tk__state_reader reader = tk__read_logger_state(log->loaded);
     const tk_state *state = &log->base.trainer->state;
     tk__offline_place place = TK__ZERO;
-    tk__take_state_value(&reader, &place, sizeof place);
+    tk__take_state_fields(&reader, tk__saved_offline_place, &place);
     bool is_ours = place.id[0] != 0 && place.run_name_hash == tk__name_hash(state->run_name);
     if (!is_ours && log->place.step <= state->time.batch)
         return;
@@ -152,7 +168,7 @@ TK__PRIVATE void tk__pack_offline_log(tk_context *tk, void *user, tk__bytes *sta
     tk__flush_offline_log(tk, log);
     if (log->file.stream)
         tk__flush_to_disk(log->file.stream); // if it fails, the checksum will tell
-    tk__bytes_add(tk, state, &log->place, sizeof log->place);
+    tk__pack_fields(tk, state, tk__saved_offline_place, &log->place);
     for (int i = 0; i < log->columns.count; i++) {
         const tk__metric_column *column = &log->columns.items[i];
         double cell[2] = {(double)column->is_set, column->value};
