@@ -4,8 +4,9 @@
 #include "api/data.h"
 #include "api/module.h"
 
-/// Runs a model, in evaluation mode, over a dataset that knows its classes. Returns integers
-/// [classes, classes]: how many samples of the row's class were taken for the column's.
+/// Runs a model, in evaluation mode, over a dataset that knows its classes (see tk_named_dataset).
+/// Returns integers [classes, classes]: how many samples of the row's class were taken for the
+/// column's.
 TK_API tk_tensor tk_confusion_matrix(tk_module *model, tk_dataset *dataset);
 
 /// Prints to stdout each class's precision, recall and F1, and for up to 30 classes the matrix.

@@ -136,6 +136,10 @@ typedef struct tk_cached_dataset_desc {
 /// in every epoch, so put augmentation above it.
 TK_API tk_dataset *tk_cached_dataset(tk_dataset *dataset, const tk_cached_dataset_desc *desc);
 
+/// The same samples, with names for the labels 0, 1, 2 and so on, which are copied. Splits and
+/// other datasets that are made from it have them too.
+TK_API tk_dataset *tk_named_dataset(tk_dataset *dataset, tk_texts classes);
+
 /// The number of samples; 0 for a stream.
 TK_API int64_t tk_dataset_size(const tk_dataset *dataset);
 

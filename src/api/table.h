@@ -107,7 +107,8 @@ TK_API int tk_find_column(const tk_table *table, const char *names);
 /// passes over "id", "idx" and the row numbers that pandas writes first. Never an error.
 TK_API int tk_content_column(const tk_table *table, int place);
 
-/// A cell's value, or the number of its category. NaN if it is missing.
+/// A cell's value, or the number of its category: from 0, as they first appear in this table. NaN
+/// if it is missing.
 TK_API double tk_cell_number(const tk_table *table, int64_t row, int column);
 
 /// A categorical or text cell, in UTF-8, as long as the table lives. NULL if it is missing.
@@ -128,7 +129,8 @@ TK_API tk_texts tk_cell_list(const tk_table *table, int64_t row, int column,
                              const tk_cell_list_desc *desc);
 
 /// The distinct cells of a column, or with `lists` their distinct items, without blanks around
-/// them and sorted (numbers by value). A NULL table has none.
+/// them and sorted (numbers by value). A NULL table has none. This is not the order in which
+/// tk_cell_number counts categories.
 TK_API tk_texts tk_column_classes(const tk_table *table, int column,
                                   const tk_cell_list_desc *lists);
 

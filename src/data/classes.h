@@ -5,15 +5,21 @@
 #include "data/dataset.h"
 #include "tensor/texts.h"
 
+// Follows subsets and wrappers down to the first dataset that names its classes, if there is one.
+TK__PRIVATE const tk_dataset *tk__namer_of_classes(const tk_dataset *dataset) {
+    while (dataset && dataset->class_count == 0)
+        dataset = dataset->parent ? dataset->parent : dataset->wrapped;
+    return dataset;
+}
+
 TK_API int tk_class_count(const tk_dataset *dataset) {
-    int64_t index = 0;
-    return dataset ? tk__origin_of_sample(dataset, &index)->class_count : 0;
+    const tk_dataset *namer = tk__namer_of_classes(dataset);
+    return namer ? namer->class_count : 0;
 }
 
 TK_API const char *tk_class_name(const tk_dataset *dataset, int label) {
-    int64_t index = 0;
-    bool exists = label >= 0 && label < tk_class_count(dataset);
-    return exists ? tk__origin_of_sample(dataset, &index)->class_names[label] : NULL;
+    const tk_dataset *namer = tk__namer_of_classes(dataset);
+    return namer && label >= 0 && label < namer->class_count ? namer->class_names[label] : NULL;
 }
 
 TK_API tk_texts tk_class_names(const tk_dataset *dataset) {
@@ -42,6 +48,32 @@ TK__PRIVATE void tk__free_class_names(tk_dataset *dataset) {
     for (int i = 0; i < dataset->class_count; i++)
         tk__free(dataset->object.tk, dataset->class_names[i]);
     tk__free(dataset->object.tk, dataset->class_names);
+}
+
+TK__PRIVATE void tk__destroy_named_dataset(void *object) {
+    tk_dataset *self = (tk_dataset *)object;
+    tk__free_class_names(self);
+    tk__stop_using(self->parent);
+}
+
+// It is a subset of all the samples, so a loader reads straight from `dataset`.
+TK_API tk_dataset *tk_named_dataset(tk_dataset *dataset, tk_texts classes) {
+    tk_context *tk = tk__enter_object(dataset, __func__);
+    if (!tk || !tk__check_numbered(tk, dataset, "naming classes") ||
+        !tk__check_range(tk, "the number of classes", classes.count, 1, INT_MAX) ||
+        !tk__check_given(tk, classes.items != NULL, "the array of names"))
+        return NULL;
+    tk_dataset *self = tk__new_dataset(tk, sizeof *self, tk__destroy_named_dataset, dataset->size);
+    if (!self)
+        return NULL;
+    self->parent = dataset;
+    tk__use(dataset);
+    for (int label = 0; label < classes.count && !tk_failed(tk); label++) {
+        const char *name = classes.items[label];
+        if (tk__check_given(tk, name != NULL, tk__format("name %d", label).text))
+            tk__add_class_name(self, name);
+    }
+    return tk__finish_dataset(tk, self);
 }
 
 // Among the dataset's own names; -1 if there is no such class.

@@ -25,7 +25,8 @@ TK__PRIVATE void tk__count_confusion(const float *outputs, const void *target, v
 TK_API tk_tensor tk_confusion_matrix(tk_module *model, tk_dataset *dataset) {
     tk_context *tk = tk__enter_object(model, __func__);
     int classes = tk_class_count(dataset);
-    if (!tk || !tk__check(tk, classes > 0, TK_ERR_ARGUMENT, "the dataset has no named classes"))
+    if (!tk || !tk__check(tk, classes > 0, TK_ERR_ARGUMENT,
+                          "the dataset has no named classes: see tk_named_dataset"))
         return TK_NO_TENSOR;
     tk__confusion confusion = {tk, classes, TK__NEW(tk, int32_t, (int64_t)classes * classes)};
     tk__output_pass pass = {classes, true, TK_DTYPE_I32, tk__count_confusion, &confusion};

@@ -167,6 +167,37 @@ TEST(argmax_data_is_labelled_rightly_and_follows_its_seed) {
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "the dataset is empty");
 }
 
+TEST(named_datasets_hand_their_classes_on) {
+    const float inputs[] = {-1, 1, 2, 3};
+    const int32_t labels[] = {0, 1, 1, 0};
+    tk_dataset *plain = tk_array_dataset(
+        tk, &(tk_array_dataset_desc){.size = 4,
+                                     .arrays = {{.data = inputs, .shape = TK_SHAPE(1)},
+                                                {.data = labels, .dtype = TK_DTYPE_I32}}});
+    char name[] = "low";
+    tk_dataset *named = tk_named_dataset(plain, (tk_texts){2, (const char *[]){name, "high"}});
+    name[0] = 'n';
+    CHECK(tk_class_count(plain) == 0 && tk_dataset_size(named) == 4);
+    tk_release(plain);
+    tk_dataset *part = tk_cached_dataset(tk_stratified_split(named, 0.5, 1).eval, NULL);
+    CHECK(tk_class_count(part) == 2 && strcmp(tk_class_name(part, 0), "low") == 0);
+    CHECK(!tk_class_name(part, 2) && !tk_class_name(part, -1));
+    tk_dataset *renamed = tk_named_dataset(part, (tk_texts){3, (const char *[]){"a", "b", "c"}});
+    CHECK(tk_class_count(renamed) == 3 && strcmp(tk_class_names(renamed).items[1], "b") == 0);
+
+    tk_module *sign = tk_linear_layer(tk, &(tk_linear_layer_desc){1, 2, true});
+    tk_assign(tk, tk_weight(sign, "weight"), tk_from_floats(tk, inputs, TK_SHAPE(2, 1)));
+    const int32_t *counts = tk_ints(tk, tk_confusion_matrix(sign, named));
+    CHECK(counts && memcmp(counts, (int32_t[]){1, 1, 0, 2}, 4 * sizeof *counts) == 0);
+
+    CHECK(!tk_named_dataset(named, (tk_texts){0}));
+    CHECK_ERROR(tk, TK_ERR_ARGUMENT, "the number of classes");
+    CHECK(!tk_named_dataset(named, (tk_texts){2, NULL}));
+    CHECK_ERROR(tk, TK_ERR_ARGUMENT, "the array of names is missing");
+    CHECK(!tk_named_dataset(named, (tk_texts){2, (const char *[]){"a", NULL}}));
+    CHECK_ERROR(tk, TK_ERR_ARGUMENT, "name 1 is missing");
+}
+
 TEST(subsets_nest_and_keep_their_parents_alive) {
     tk_dataset *all = ten_numbers(tk);
     tk_dataset *picked = tk_subset(all, (int64_t[]){9, 2, 2, 5}, 4);
