@@ -6,10 +6,9 @@
 #include "api/features.h"
 
 typedef struct tk_c_export_desc {
-    const char *name;       ///< starts every name in the header; default: the file's name
-    const char *output;     ///< the one to export; default "output"
-    tk_encoder *encoder;    ///< adds the way from a row's cells, and back to the label
-    tk_dataset *classes_of; ///< adds the names of this dataset's classes
+    const char *name;    ///< starts every name in the header; default: the file's name
+    const char *output;  ///< the one to export; default "output"
+    tk_encoder *encoder; ///< adds the way from a row's cells, and back to the label
     /// The code first turns each channel into (x - mean) / deviation. Each has `channels` values,
     /// or is NULL. A deviation of zero stands for 1, as in tk_image_transform.
     const float *mean;
@@ -20,8 +19,9 @@ typedef struct tk_c_export_desc {
 
 /// Writes what `model` does in evaluation mode as C99 that needs neither a heap nor trainkit:
 /// "out/net.c" or "out/net" gives net.c and net.h. The code takes one sample, shaped like those of
-/// the batch `sample`, which may be NULL if there is an encoder. What cannot be exported is an
-/// error that names it. Older files are replaced only once both new ones are whole.
+/// the batch `sample`, which may be NULL if there is an encoder. The classes are named by the
+/// encoder, or else by the model, if it has a label name for each output. What cannot be exported
+/// is an error that names it. Older files are replaced only once both new ones are whole.
 TK_API void tk_export_c(tk_module *model, const tk_batch *sample, const char *path,
                         const tk_c_export_desc *desc);
 
@@ -42,7 +42,7 @@ typedef struct tk_export_callback_desc {
     const char *path;       ///< with placeholders; default "{run_name}/model.onnx", or .c and so on
     const tk_batch *sample; ///< default: the first training batch
     tk_onnx_desc onnx;
-    tk_c_export_desc c; ///< its encoder and dataset are shared
+    tk_c_export_desc c; ///< its encoder is shared
 } tk_export_callback_desc;
 
 /// Exports the model after each fit, with the weights that it ends with: the best ones, or an

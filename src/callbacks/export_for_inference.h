@@ -119,7 +119,6 @@ TK__PRIVATE void tk__exporter_destroy(tk_context *tk, void *user) {
     for (int i = 0; i < self->copy_count; i++)
         tk__free(tk, self->copies[i]);
     tk__stop_using(self->desc.c.encoder);
-    tk__stop_using(self->desc.c.classes_of);
 }
 
 TK__PRIVATE void tk__copy_export_desc(tk_context *tk, tk__exporter *self) {
@@ -154,8 +153,7 @@ TK__PRIVATE tk_export_format tk__export_format_of(const char *path) {
 
 TK__PRIVATE bool tk__check_export_desc(tk_context *tk, const tk_export_callback_desc *desc) {
     const tk_c_export_desc *c = &desc->c;
-    bool has_c_options =
-        c->name || c->output || c->encoder || c->classes_of || c->mean || c->deviation;
+    bool has_c_options = c->name || c->output || c->encoder || c->mean || c->deviation;
     bool has_onnx_options =
         desc->onnx.outputs || desc->onnx.fixed_batch || desc->onnx.axes[0].input;
     return tk__check_given(tk, !desc->path || desc->path[0], "the path") &&
@@ -169,8 +167,7 @@ TK__PRIVATE bool tk__check_export_desc(tk_context *tk, const tk_export_callback_
                      TK_ERR_ARGUMENT, "the format is %s, but options for another are given",
                      tk__export_endings[desc->format] + 1) &&
            tk__check_range(tk, "channels", c->channels, 0, TK__C_MAX_WEIGHTS) &&
-           (!c->encoder || tk__check_object(tk, c->encoder, "the encoder")) &&
-           (!c->classes_of || tk__check_object(tk, c->classes_of, "classes_of"));
+           (!c->encoder || tk__check_object(tk, c->encoder, "the encoder"));
 }
 
 // It has a saver's turn, and so comes after whatever puts the final weights in.
@@ -190,7 +187,6 @@ TK_API tk_callback *tk_export_callback(tk_context *tk, const tk_export_callback_
     self->desc = options;
     self->desc.path = tk__text_or(options.path, usual_path.text);
     tk__use(options.c.encoder);
-    tk__use(options.c.classes_of);
     tk__copy_export_desc(tk, self);
     if (options.sample)
         tk__keep_export_sample(tk, self, options.sample);

@@ -72,7 +72,8 @@ static void learn_images(tk_context *tk, const char *duration) {
     tk_put(tk, &sample, "input", tk_full(tk, TK_SHAPE(2, 1, 4, 4), 1));
     tk_save_model(model, "out");
     tk_export_onnx(model, &sample, "out/model.onnx", NULL);
-    tk_export_c(model, &sample, "out/net.c", &(tk_c_export_desc){.classes_of = images});
+    tk_set_label_names(model, tk_class_names(tk_named_dataset(images, tk_class_names(images))));
+    tk_export_c(model, &sample, "out/net.c", NULL);
     tk_array weight = tk_array_of_tensor(tk, "input", tk_get(tk, &sample, "input"));
     tk_save_npz(tk, &weight, 1, "out/sample.npz", &(tk_npz_desc){.compress = true});
     tk_tensor again = tk_load_npy(tk, TK_FILE("out/sample.npz"), "input");

@@ -323,7 +323,8 @@ def test_class_names_of_a_dataset(tk, tmp_path):
         (tmp_path / "images" / name / "one.pgm").write_text("P2 1 1 9 7\n")
     images = tk.image_folder_dataset(folder=tmp_path / "images")
     model = tk.mlp(inputs=3, outputs=2)
-    source = export(tk, model, torch.ones(1, 3), tmp_path / "pets.c", classes_of=images)
+    tk.set_label_names(model, tk.class_names(images))
+    source = export(tk, model, torch.ones(1, 3), tmp_path / "pets.c")
     names = (ctypes.c_char_p * 2).in_dll(load(source), "pets_class_names")
     assert list(names) == [b"cat", b'dog "2"']
 

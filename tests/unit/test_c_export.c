@@ -61,6 +61,20 @@ TEST(c_export_has_only_the_kernels_it_needs_and_reuses_its_buffer) {
     CHECK(strstr(text, "#define MODEL_WORK_SIZE 160\n")); // 2 x 8 x 8, and that pooled
 }
 
+TEST(c_export_names_the_classes_as_the_encoder_or_the_model_does) {
+    tk_module *model = tk_mlp(tk, &(tk_mlp_desc){.inputs = 1, .outputs = 2});
+    tk_c_export_desc desc = {0};
+    CHECK(!strstr(text_of(tk, model, TK_SHAPE(1, 1), desc), "model_class"));
+    const char *names[] = {"cat", "dog", "eel"};
+    tk_set_label_names(model, (tk_texts){3, names});
+    CHECK(!strstr(text_of(tk, model, TK_SHAPE(1, 1), desc), "model_class"));
+    tk_set_label_names(model, (tk_texts){2, names});
+    CHECK(strstr(text_of(tk, model, TK_SHAPE(1, 1), desc), "{\n    \"cat\",\n    \"dog\",\n}"));
+    desc.encoder = encoder_of(tk, "x,y\n1,ant\n2,bee\n");
+    const char *text = text_of(tk, model, TK_SHAPE(1, 1), desc);
+    CHECK(strstr(text, "\"bee\"") && !strstr(text, "\"dog\""));
+}
+
 TEST(c_export_is_the_same_under_a_comma_locale) {
     static char usual[1 << 16];
     tk_module *model = small_mlp(tk, 3);
@@ -78,7 +92,6 @@ TEST(c_export_is_the_same_under_a_comma_locale) {
 TEST(c_export_names_what_it_refuses) {
     tk_module *model = small_mlp(tk, 2);
     tk_encoder *encoder = encoder_of(tk, "x,y\n1,a\n2,b\n");
-    tk_dataset *unnamed = tiny_run(tk, "1ep").train.dataset;
     const struct {
         tk_c_export_desc desc;
         tk_error_code kind;
@@ -88,8 +101,6 @@ TEST(c_export_names_what_it_refuses) {
         {{.name = "a;b"}, TK_ERR_ARGUMENT, "a letter first"},
         {{.output = "logits"}, TK_ERR_ARGUMENT, "no output \"logits\""},
         {{.encoder = encoder}, TK_ERR_SHAPE, "1 inputs and 2 outputs, but the model has 1 and 1"},
-        {{.classes_of = unnamed}, TK_ERR_SHAPE, "names 0 classes"},
-        {{.encoder = encoder, .classes_of = unnamed}, TK_ERR_ARGUMENT, "not both"},
         {{.mean = (float[]){1, 2}, .channels = 2}, TK_ERR_SHAPE, "for 2 channels"},
         {{.deviation = (float[]){-1}}, TK_ERR_ARGUMENT, "input_deviation is -1"},
     };
@@ -97,6 +108,9 @@ TEST(c_export_names_what_it_refuses) {
         text_of(tk, model, TK_SHAPE(1, 1), cases[i].desc);
         CHECK_ERROR(tk, cases[i].kind, cases[i].words);
     }
+    text_of(tk, tk_mlp(tk, &(tk_mlp_desc){.inputs = 4, .outputs = 2}), TK_SHAPE(4),
+            (tk_c_export_desc){0});
+    CHECK_ERROR(tk, TK_ERR_SHAPE, "the sample is taken for a batch");
     tk_export_c(model, NULL, scratch_path("net"), NULL);
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "tk_export_c: the sample is missing");
     export_to(tk, model, "a\"b.c");

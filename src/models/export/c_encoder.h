@@ -127,7 +127,7 @@ TK__PRIVATE void tk__define_c_encoder(tk__c_text *source, const tk__c_column *co
         if (feature->kind != TK__FEATURE_CATEGORIES)
             continue;
         tk__c_print(source, "static const char *const categories%d[]", i);
-        tk__c_add_strings(source, feature->levels, feature->width);
+        tk__c_add_strings(source, (const char *const *)feature->levels, feature->width);
     }
     tk__c_add(source, "// Each of the calls tells whether its cell is missing.\n"
                       "void @_encode(const @_cell *row, float *input) {\n"
@@ -139,8 +139,8 @@ TK__PRIVATE void tk__define_c_encoder(tk__c_text *source, const tk__c_column *co
     tk__c_add(source, "}\n\n");
 }
 
-TK__PRIVATE void tk__write_c_classes(tk__c_text *header, tk__c_text *source, char *const *names,
-                                     int64_t count) {
+TK__PRIVATE void tk__write_c_classes(tk__c_text *header, tk__c_text *source,
+                                     const char *const *names, int64_t count) {
     tk__c_add(header, "extern const char *const @_class_names[$_OUTPUT_SIZE];\n\n"
                       "// The class with the largest output, as an index into @_class_names.\n"
                       "int @_class(const float *output);\n\n");
@@ -166,7 +166,7 @@ TK__PRIVATE void tk__write_c_encoder(tk__c_text *header, tk__c_text *source,
 
     const tk__feature *label = encoder->features;
     if (label->levels) {
-        tk__write_c_classes(header, source, label->levels, label->width);
+        tk__write_c_classes(header, source, (const char *const *)label->levels, label->width);
         return;
     }
     tk__c_add(header, "// The prediction of ");

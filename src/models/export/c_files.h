@@ -2,7 +2,6 @@
 #pragma once
 
 #include "base/file.h"
-#include "data/dataset.h"
 #include "models/export/c_encoder.h"
 #include "models/export/c_run.h"
 #include "models/export/trace.h"
@@ -67,6 +66,8 @@ TK__PRIVATE bool tk__trace_for_c(tk_context *tk, tk_module *model, const tk_batc
     }
     if (tk__enter(tk, call))
         tk__trace_module(tk, model, &one, tk__text_or(desc->output, "output"), graph);
+    if (tk_error_code_of(tk) == TK_ERR_SHAPE)
+        tk__extend_error(tk, " (the sample is taken for a batch, and cut to its first row)");
     tk_scope_end(tk, scope);
     return !tk_failed(tk);
 }
@@ -83,7 +84,6 @@ TK__PRIVATE bool tk__check_c_graph(tk_context *tk, const tk__graph *graph,
     long long taken = tk__count(&graph->values[0].shape);
     long long given = tk__count(&graph->values[graph->outputs[0]].shape);
     tk_encoder_info info = tk_encoder_info_of(desc->encoder);
-    int classes = tk_class_count(desc->classes_of);
     return tk__check(tk, taken > 0 && taken <= TK__C_MAX_WORK, TK_ERR_SHAPE,
                      "a sample has %lld values, but must have from 1 to 2^28", taken) &&
            tk__check(tk, graph->node_count > 0 || graph->values[0].dtype == TK_DTYPE_F32,
@@ -91,9 +91,7 @@ TK__PRIVATE bool tk__check_c_graph(tk_context *tk, const tk__graph *graph,
            tk__check(tk, !desc->encoder || (taken == info.inputs && given == info.outputs),
                      TK_ERR_SHAPE,
                      "the encoder is for %d inputs and %d outputs, but the model has %lld and %lld",
-                     info.inputs, info.outputs, taken, given) &&
-           tk__check(tk, !desc->classes_of || classes == given, TK_ERR_SHAPE,
-                     "classes_of names %d classes, but the model has %lld outputs", classes, given);
+                     info.inputs, info.outputs, taken, given);
 }
 
 TK__PRIVATE void tk__write_c_size(tk__c_text *header, const char *what, tk_shape shape) {
@@ -105,7 +103,8 @@ TK__PRIVATE void tk__write_c_size(tk__c_text *header, const char *what, tk_shape
     tk__c_add(header, "\n");
 }
 
-TK__PRIVATE void tk__write_c_texts(tk__c_export *self, const tk__graph *graph) {
+TK__PRIVATE void tk__write_c_texts(tk__c_export *self, const tk_module *model,
+                                   const tk__graph *graph) {
     tk__c_text *header = &self->header;
     tk__c_text *source = &self->source;
     tk__c_text declarations = *header;
@@ -117,19 +116,16 @@ TK__PRIVATE void tk__write_c_texts(tk__c_export *self, const tk__graph *graph) {
         tk__c_add(source, ".h\"\n");
     }
     tk__c_add(source, "\n#include <math.h>\n#include <stdint.h>\n#include <string.h>\n\n");
-    int64_t index = 0;
+    int64_t outputs = tk__count(&graph->values[graph->outputs[0]].shape);
     if (self->desc.encoder)
         tk__write_c_encoder(&declarations, source, self->desc.encoder);
-    else if (self->desc.classes_of)
-        tk__write_c_classes(&declarations, source,
-                            tk__origin_of_sample(self->desc.classes_of, &index)->class_names,
-                            tk_class_count(self->desc.classes_of));
+    else if (model->label_count > 0 && model->label_count == outputs)
+        tk__write_c_classes(&declarations, source, model->labels, outputs);
     int64_t work = tk__write_c_run(source, graph, &self->desc);
     tk__c_print(source,
                 "\n#if $_INPUT_SIZE != %lld || $_OUTPUT_SIZE != %lld || $_WORK_SIZE != %lld\n"
                 "#error \"the header is from another export\"\n#endif\n",
-                (long long)tk__count(&graph->values[0].shape),
-                (long long)tk__count(&graph->values[graph->outputs[0]].shape), (long long)work);
+                (long long)tk__count(&graph->values[0].shape), (long long)outputs, (long long)work);
 
     tk__c_add(header, "// The model @, written by trainkit. It needs no heap and keeps no state.\n"
                       "#ifndef $_EXPORT_H\n#define $_EXPORT_H\n\n"
@@ -158,11 +154,9 @@ TK__PRIVATE bool tk__make_c_export(tk_context *tk, tk__c_export *self, tk_module
     tk__copy_or_zero(&self->desc, given, sizeof self->desc);
     self->header = empty;
     self->source = empty;
-    if (tk__check(tk, !desc->encoder || !desc->classes_of, TK_ERR_ARGUMENT,
-                  "give an encoder or classes_of, but not both") &&
-        (!path || tk__take_c_path(tk, self, path)) && tk__choose_c_name(tk, self) &&
+    if ((!path || tk__take_c_path(tk, self, path)) && tk__choose_c_name(tk, self) &&
         tk__trace_for_c(tk, model, sample, desc, &graph) && tk__check_c_graph(tk, &graph, desc))
-        tk__write_c_texts(self, &graph);
+        tk__write_c_texts(self, model, &graph);
     tk__free_graph(tk, &graph);
     return !tk_failed(tk);
 }

@@ -107,7 +107,7 @@ TK__PRIVATE void tk__c_add_floats(tk__c_text *out, const char *name, const float
 }
 
 // Finishes a declaration such as "const char *const names[3]".
-TK__PRIVATE void tk__c_add_strings(tk__c_text *out, char *const *texts, int64_t count) {
+TK__PRIVATE void tk__c_add_strings(tk__c_text *out, const char *const *texts, int64_t count) {
     tk__c_add(out, " = {\n");
     for (int64_t i = 0; i < count; i++) {
         tk__c_add(out, "    ");
