@@ -1,4 +1,5 @@
-// Samples kept outside any scope, each in one block.
+// Samples kept outside any scope, each in one block of a size that is known ahead. Unlike a parcel
+// from another rank (tensor/parcel.h), such a block is trusted when it is read.
 #pragma once
 
 #include "data/dataset.h"
@@ -15,7 +16,7 @@ TK__PRIVATE size_t tk__packed_size(tk_context *tk, const tk_batch *sample) {
     size_t size = 0;
     for (int i = 0; i < sample->count; i++) {
         const tk__tensor *x = tk__argument(tk, sample->tensors[i], sample->names[i]);
-        size += x ? sizeof(tk__kept_field) + (size_t)tk__numel(x) * sizeof(float) : 0;
+        size += x ? sizeof(tk__kept_field) + tk__bytes_of(x) : 0;
     }
     return tk_failed(tk) ? 0 : size;
 }
@@ -24,7 +25,7 @@ TK__PRIVATE void tk__pack_sample(const tk_context *tk, const tk_batch *sample, c
     for (int i = 0; i < sample->count; i++) {
         const tk__tensor *x = tk__find(tk, sample->tensors[i]);
         tk__kept_field kept = {{"", x->dtype, x->shape}, x->layout, i == sample->count - 1};
-        size_t size = (size_t)tk__numel(x) * sizeof(float);
+        size_t size = tk__bytes_of(x);
         memcpy(kept.field.name, sample->names[i], TK_MAX_NAME);
         memcpy(place, &kept, sizeof kept);
         memcpy(place + sizeof kept, x->data, size);

@@ -167,3 +167,15 @@ TK__PRIVATE void tk__thin_product_kernel(tk_context *tk, const tk__thin_product 
     tk__parallel(tk, strips, is_small ? strips : grain, tk__thin_product_task, &plan);
     tk__free(tk, plan.transposed);
 }
+
+// The product of a linear layer of any shape, by whichever kernel suits it.
+TK__PRIVATE void tk__linear_kernel(tk_context *tk, const tk__thin_product *job) {
+    if (tk__is_thin(job)) {
+        tk__thin_product_kernel(tk, job);
+        return;
+    }
+    tk__gemm gemm =
+        tk__matrix_product(NULL, job->x, false, job->w, true, job->rows, job->columns, job->depth);
+    gemm.out = job->out;
+    tk__counted_gemm(tk, &gemm);
+}

@@ -52,17 +52,6 @@ typedef struct tk__token_entropy {
     int64_t tile_classes;
 } tk__token_entropy;
 
-// Logits, by the kernel that a linear layer would choose.
-TK__PRIVATE void tk__logits_kernel(tk_context *tk, const tk__thin_product *job) {
-    tk__gemm gemm =
-        tk__matrix_product(NULL, job->x, false, job->w, true, job->rows, job->columns, job->depth);
-    gemm.out = job->out;
-    if (tk__is_thin(job))
-        tk__thin_product_kernel(tk, job);
-    else
-        tk__counted_gemm(tk, &gemm);
-}
-
 // Each wide tile costs a few passes over the weight, so it may be as large as that.
 TK__PRIVATE int64_t tk__most_wide_rows(int64_t width) {
     return tk__max(width, TK__WIDE_TILE_ROWS);
@@ -163,7 +152,7 @@ TK__PRIVATE void tk__run_entropy_tile(tk_context *tk, const tk__token_entropy *j
                               TK_ACT_RELU};
     tk__thin_product logits = {tk,        states, weight, out, job->tile_rows, job->tile_classes,
                                job->width};
-    tk__logits_kernel(tk, &logits);
+    tk__linear_kernel(tk, &logits);
     if (tk_failed(tk) ||
         (job->spread && !tk__reserve_scratch(tk, (uint64_t)job->classes * sizeof(float))))
         return;

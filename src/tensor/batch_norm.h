@@ -51,8 +51,9 @@ typedef struct tk__batch_norm {
 
 TK__PRIVATE tk__channel_map tk__batch_norm_map(const tk__batch_norm *norm, const float *table) {
     int64_t channels = norm->channels;
-    tk__channel_map map = {channels, table, table + TK__NORM_SCALE * channels,
-                           table + TK__NORM_BIAS * channels, norm->relu};
+    tk__channel_map map = {channels, table + TK__NORM_MEAN * channels,
+                           table + TK__NORM_SCALE * channels, table + TK__NORM_BIAS * channels,
+                           norm->relu};
     return map;
 }
 

@@ -150,9 +150,7 @@ TK__PRIVATE void tk__give_filter_gradient(tk_context *tk, const tk__node *node) 
     float *d_filters = tk__new_gradient(tk, node, TK__RIGHT);
     if (!d_filters)
         return;
-    const float *x = tk__saved(node, TK__LEFT);
-    if (!x)
-        x = tk__remade(tk, node->inputs[TK__LEFT]);
+    const float *x = tk__saved_or_remade(tk, node, TK__LEFT);
     tk__count_convolution(tk, conv);
     if (x && conv->is_transposed)
         tk__conv_filter_gradient(tk, &conv->window, d_filters, node->grad, x, conv->outputs);
@@ -224,10 +222,8 @@ TK__PRIVATE tk__tensor *tk__convolve(tk_context *tk, const tk__conv *conv, tk__t
     tk__node *node = tk__record(tk, tk__conv_backward, y, inputs, 3, conv, sizeof *conv);
     tk__conv_output out = {tk__prepare_product(tk, node, conv->epilogue, y, inputs), shape.dims[1],
                            false, NULL, NULL};
-    if (node && tk__is_memory_dear(tk) && tk__can_remake(inputs[TK__LEFT])) {
-        tk__free(tk, node->saved[TK__LEFT]);
-        node->saved[TK__LEFT] = NULL;
-    }
+    if (node && tk__is_memory_dear(tk))
+        tk__rely_on_remaking(tk, node, TK__LEFT);
     tk__channel_map map = TK__ZERO;
     float *table = norm ? tk__fold_norm(tk, norm, shape.dims[1], &map) : NULL;
     out.norm = norm ? &map : NULL;

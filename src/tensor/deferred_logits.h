@@ -63,7 +63,7 @@ TK__PRIVATE void tk__multiply_out(tk_context *tk, tk__deferred_logits *self) {
         tk,      self->operands[TK__LEFT], self->operands[TK__RIGHT], out, p->rows, p->columns,
         p->depth};
     if (values)
-        tk__logits_kernel(tk, &product);
+        tk__linear_kernel(tk, &product);
     tk__stop_stopwatch(tk, &stopwatch, "tk_linear", false);
     if (tk->op_watcher)
         tk->op_watcher->forward_name = reader;

@@ -1,8 +1,9 @@
 // Embeddings.
 #pragma once
 
+#include "api/matrix.h"
 #include "kernels/embedding.h"
-#include "tensor/linear.h"
+#include "tensor/rearrange.h"
 
 TK__PRIVATE void tk__embedding_backward(tk_context *tk, tk__node *node) {
     tk__embedding_job job = *TK__SETTINGS(tk__embedding_job, node);

@@ -18,11 +18,9 @@ TK__PRIVATE void tk__group_norm_backward(tk_context *tk, tk__node *node) {
     else if (d_affine) // only the bias learns
         tk__sum_kernel(tk, d_affine, node->grad, 1, norm->samples * norm->rows, channels);
     tk__give_gradient(tk, node, 0, dx);
-    for (int input = 1; d_affine && input <= 2; input++) {
-        float *grad = tk__new_gradient(tk, node, input);
-        if (grad)
-            memcpy(grad, d_affine + (input == 1 ? channels : 0), (size_t)channels * sizeof(float));
-        tk__give_gradient(tk, node, input, grad);
+    if (d_affine) {
+        tk__give_copy(tk, node, 1, d_affine + channels);
+        tk__give_copy(tk, node, 2, d_affine);
     }
     tk__free(tk, d_affine);
 }
@@ -50,7 +48,7 @@ TK_API tk_tensor tk_group_norm(tk_context *tk, tk_tensor x, const tk_group_norm_
                            tk__double_or(options.epsilon, 1e-5)};
     tk__tensor *weight = tk__optional_vector(tk, options.weight, norm.channels, "the weight");
     tk__tensor *bias = tk__optional_vector(tk, options.bias, norm.channels, "the bias");
-    tk__norm_settings traced = {tk__double_or(options.epsilon, 1e-5), groups};
+    tk__norm_settings traced = {norm.epsilon, groups};
     TK__TRACE(tk, TK__OP_GROUP_NORM, traced, x, options.weight, options.bias);
     tk__tensor *inputs[] = {tk__channels_innermost(tk, input), weight, bias};
     tk__tensor *y = tk__new_like(tk, inputs[0]);

@@ -22,11 +22,9 @@ TK__PRIVATE void tk__row_norm_backward(tk_context *tk, tk__node *node) {
         x->grad = NULL;
     }
     tk__give_gradient(tk, node, 0, job.out);
-    for (int input = 1; sums && input <= 2; input++) {
-        float *grad = tk__new_gradient(tk, node, input);
-        if (grad)
-            memcpy(grad, sums + (input - 1) * width, (size_t)width * sizeof(float));
-        tk__give_gradient(tk, node, input, grad);
+    if (sums) {
+        tk__give_copy(tk, node, 1, sums);
+        tk__give_copy(tk, node, 2, sums + width);
     }
     tk__free(tk, sums);
 }

@@ -65,30 +65,6 @@ typedef struct tk__product {
     int64_t batches;
 } tk__product;
 
-// For kernels that can add to a gradient. If the input has one already, this returns that very
-// block, made writable, and sets `adds`; otherwise a new one. Then call tk__finish_gradient.
-TK__PRIVATE float *tk__gradient_to_add_to(tk_context *tk, const tk__node *node, int input,
-                                          bool *adds) {
-    tk__tensor *x = node->inputs[input];
-    *adds = node->wants_grad[input] && x->grad && !x->is_spent && !tk_failed(tk);
-    if (!*adds)
-        return tk__new_gradient(tk, node, input);
-    float *grad = (float *)tk__unshared(tk, x->grad, tk__numel(x));
-    if (grad)
-        x->grad = grad;
-    return grad;
-}
-
-// After a failure, a gradient that was there before stays where it is.
-TK__PRIVATE void tk__finish_gradient(tk_context *tk, const tk__node *node, int input, float *grad,
-                                     bool adds) {
-    if (adds && (tk_failed(tk) || !tk->detect_nan))
-        return;
-    if (adds)
-        node->inputs[input]->grad = NULL; // to be given again, and so checked
-    tk__give_gradient(tk, node, input, grad);
-}
-
 TK__PRIVATE void tk__give_product(tk_context *tk, const tk__node *node, int input, tk__gemm gemm) {
     gemm.extra_batches = TK__SETTINGS(tk__product, node)->batches - 1;
     gemm.out.c = tk__gradient_to_add_to(tk, node, input, &gemm.accumulates);
@@ -102,9 +78,7 @@ TK__PRIVATE void tk__product_backward(tk_context *tk, tk__node *node) {
     tk__product p = *TK__SETTINGS(tk__product, node);
     if (!tk__undo_epilogue(tk, node, p.epilogue, p.rows, p.columns))
         return;
-    const float *a = tk__saved(node, TK__LEFT);
-    if (!a && node->wants_grad[TK__RIGHT])
-        a = tk__remade(tk, node->inputs[TK__LEFT]);
+    const float *a = node->wants_grad[TK__RIGHT] ? tk__saved_or_remade(tk, node, TK__LEFT) : NULL;
     const float *b = tk__saved(node, TK__RIGHT);
     const float *dc = node->grad;
 
@@ -125,15 +99,12 @@ TK__PRIVATE float *tk__remake_activated(tk_context *tk, const tk__node *node) {
                               tk__saved(node, TK__BEFORE_ACTIVATION));
 }
 
-TK__PRIVATE void tk__save_less(tk_context *tk, tk__node *node, const tk__product *p) {
+TK__PRIVATE void tk__plan_remaking(tk_context *tk, tk__node *node, const tk__product *p) {
     if (p->epilogue.activates)
         tk__offer_remaking(node, tk__remake_activated);
     // In a narrow model the extra pass would show. An adapter is narrow, but its model is not.
-    bool is_wide = tk__min(p->columns, p->depth) >= 256 || p->depth >= 768;
-    if (is_wide && tk__can_remake(node->inputs[TK__LEFT])) {
-        tk__free(tk, node->saved[TK__LEFT]);
-        node->saved[TK__LEFT] = NULL;
-    }
+    if (tk__min(p->columns, p->depth) >= 256 || p->depth >= 768)
+        tk__rely_on_remaking(tk, node, TK__LEFT);
 }
 
 TK__PRIVATE tk__tensor *tk__multiply(tk_context *tk, const tk__product *p,
@@ -146,12 +117,12 @@ TK__PRIVATE tk__tensor *tk__multiply(tk_context *tk, const tk__product *p,
     if (tk_failed(tk))
         return y;
     if (node)
-        tk__save_less(tk, node, p);
+        tk__plan_remaking(tk, node, p);
     const float *a = tk__values(inputs[TK__LEFT]);
     const float *b = tk__values(inputs[TK__RIGHT]);
-    tk__thin_product thin = {tk, a, b, out, p->rows, p->columns, p->depth};
-    if (p->b_transposed && !p->a_transposed && p->batches == 1 && tk__is_thin(&thin)) {
-        tk__thin_product_kernel(tk, &thin);
+    if (p->b_transposed && !p->a_transposed && p->batches == 1) {
+        tk__thin_product linear = {tk, a, b, out, p->rows, p->columns, p->depth};
+        tk__linear_kernel(tk, &linear);
         return y;
     }
     tk__gemm gemm = tk__matrix_product(NULL, a, p->a_transposed, b, p->b_transposed, p->rows,

@@ -60,10 +60,6 @@ TK__PRIVATE tk__tensor *tk__unpack_label(tk_context *tk, tk__parcel *parcel, boo
     return x;
 }
 
-TK__PRIVATE size_t tk__bytes_of(const tk__tensor *x) {
-    return (size_t)tk__numel(x) * sizeof(float);
-}
-
 TK__PRIVATE void tk__pack_batch(tk_context *tk, tk__bytes *bytes, const tk_batch *batch) {
     TK__PACK(tk, bytes, batch->count);
     for (int i = 0; i < batch->count; i++) {

@@ -28,3 +28,17 @@ TK__PRIVATE const float *tk__remade(tk_context *tk, const tk__tensor *x) {
         x->maker->remade = x->maker->remake(tk, x->maker);
     return tk_failed(tk) ? NULL : x->maker->remade;
 }
+
+// Frees the values of an input that the node has saved in that input's own place, if they can be
+// made again.
+TK__PRIVATE void tk__rely_on_remaking(tk_context *tk, tk__node *node, int input) {
+    if (!tk__can_remake(node->inputs[input]))
+        return;
+    tk__free(tk, node->saved[input]);
+    node->saved[input] = NULL;
+}
+
+// Those values, in the backward pass. NULL after a failure.
+TK__PRIVATE const float *tk__saved_or_remade(tk_context *tk, const tk__node *node, int input) {
+    return node->saved[input] ? tk__saved(node, input) : tk__remade(tk, node->inputs[input]);
+}

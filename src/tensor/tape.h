@@ -134,6 +134,39 @@ TK__PRIVATE void tk__give_gradient(tk_context *tk, const tk__node *node, int inp
     tk__accumulate(tk, x, grad);
 }
 
+// The same with a copy of `values`, which may be part of a block.
+TK__PRIVATE void tk__give_copy(tk_context *tk, const tk__node *node, int input,
+                               const float *values) {
+    float *grad = tk__new_gradient(tk, node, input);
+    if (grad)
+        memcpy(grad, values, tk__bytes_of(node->inputs[input]));
+    tk__give_gradient(tk, node, input, grad);
+}
+
+// For kernels that can add to a gradient. If the input has one already, this returns that very
+// block, made writable, and sets `adds`; otherwise a new one. Then call tk__finish_gradient.
+TK__PRIVATE float *tk__gradient_to_add_to(tk_context *tk, const tk__node *node, int input,
+                                          bool *adds) {
+    tk__tensor *x = node->inputs[input];
+    *adds = node->wants_grad[input] && x->grad && !x->is_spent && !tk_failed(tk);
+    if (!*adds)
+        return tk__new_gradient(tk, node, input);
+    float *grad = (float *)tk__unshared(tk, x->grad, tk__numel(x));
+    if (grad)
+        x->grad = grad;
+    return grad;
+}
+
+// After a failure, a gradient that was there before stays where it is.
+TK__PRIVATE void tk__finish_gradient(tk_context *tk, const tk__node *node, int input, float *grad,
+                                     bool adds) {
+    if (adds && (tk_failed(tk) || !tk->detect_nan))
+        return;
+    if (adds)
+        node->inputs[input]->grad = NULL; // to be given again, and so checked
+    tk__give_gradient(tk, node, input, grad);
+}
+
 TK__PRIVATE void tk__run_node(tk_context *tk, tk__node *node) {
     const char *outer_op = tk->backward_op;
     const char *outer_layer = tk->layer;

@@ -97,6 +97,11 @@ TK__PRIVATE int64_t tk__numel(const tk__tensor *x) {
     return tk__count(&x->shape);
 }
 
+// Both types take four bytes.
+TK__PRIVATE size_t tk__bytes_of(const tk__tensor *x) {
+    return (size_t)tk__numel(x) * sizeof(float);
+}
+
 TK__PRIVATE float *tk__values(const tk__tensor *x) {
     return x ? (float *)x->data : NULL;
 }
@@ -252,7 +257,7 @@ TK__PRIVATE int64_t tk__values_to_fill(const tk_context *tk, const tk_shape *sha
     return tk__only_counts(tk) ? 0 : tk__count(shape);
 }
 
-// Its values are uninitialised. Both types take four bytes.
+// Its values are uninitialised.
 TK__PRIVATE tk__tensor *tk__new_tensor(tk_context *tk, tk_dtype dtype, tk_shape shape,
                                        tk__layout layout) {
     if (tk_failed(tk) || !tk__check_shape(tk, &shape) ||
