@@ -1,7 +1,7 @@
 // Decimal numbers to the nearest double, quickly and in any locale.
 #pragma once
 
-#include "base/text.h"
+#include "base/bare/printf.h"
 
 // No more digits than these can decide how a double rounds, but for whether the rest are zero.
 #define TK__DECIDING_DIGITS 770
@@ -12,6 +12,10 @@
 #else
 #define TK__ROUNDS_ONCE 0
 #endif
+
+TK__PRIVATE bool tk__is_digit(int character) {
+    return character >= '0' && character <= '9';
+}
 
 // `digits` times ten to the `exponent`, if integers or one exact operation can round it rightly.
 static inline bool tk__scale_decimal(uint64_t digits, int64_t exponent, double *value) {

@@ -1,7 +1,7 @@
 // Short texts in fixed buffers, and numbers that read the same in every locale.
 #pragma once
 
-#include "base/bare/printf.h"
+#include "base/decimal.h"
 #include "base/system/all.h"
 
 // Returned by value, so that it can be an argument: printf("%s", tk__number(x).text).
@@ -61,10 +61,6 @@ TK__PRIVATE void tk__blank_control_bytes(char *text) {
     }
 }
 
-TK__PRIVATE bool tk__is_digit(int character) {
-    return character >= '0' && character <= '9';
-}
-
 TK__PRIVATE tk__text tk__lowercase(const char *text) {
     tk__text lower = tk__format("%s", text);
     for (char *at = lower.text; *at; at++) {
@@ -88,15 +84,7 @@ TK__PRIVATE tk__text tk__replace_first(const char *text, const char *from, const
 
 // Reads a finite decimal number with a point that fills all `length` bytes.
 TK__PRIVATE bool tk__parse_number(const char *text, size_t length, double *value) {
-    if (length == 0 || length > 350)
-        return false;
-    tk__text copy = tk__format("%.*s", (int)length, text);
-    if (strspn(copy.text, "0123456789+-.eE") != length)
-        return false;
-    tk__text local = tk__replace_first(copy.text, ".", tk__decimal_point().text);
-    char *end;
-    *value = tk__strtod(local.text, &end);
-    return *end == 0 && tk__is_finite(*value);
+    return length > 0 && tk__parse_decimal(text, text + length, '.', value);
 }
 
 // The shortest text, with a point, that reads back as `value`.

@@ -83,16 +83,24 @@ TK__PRIVATE int tk__utf16_high_byte(const uint8_t *data, size_t size) {
     return start == 0xfffe || (start > 0 && start % 256 == 0) ? 1 : -1;
 }
 
+// The character for which two units of UTF-16 stand, or -1 if they are no surrogate pair.
+TK__PRIVATE long tk__join_surrogates(long high, long low) {
+    bool is_pair = high >> 10 == 0xd800 >> 10 && low >> 10 == 0xdc00 >> 10;
+    return is_pair ? 0x10000 + (high & 1023) * 1024 + (low & 1023) : -1;
+}
+
 // Reads the character at `*at`, where two bytes or more are left. Half a surrogate pair comes
 // back as it is, and so makes bad UTF-8.
 TK__PRIVATE long tk__take_utf16(const uint8_t *data, size_t size, size_t *at, size_t high) {
     const uint8_t *pair = data + *at;
     long code = pair[high] << 8 | pair[1 - high];
     *at += 2;
-    if (code >> 10 != 0xd800 >> 10 || *at + 2 > size || pair[2 + high] >> 2 != 0xdc >> 2)
+    long joined =
+        *at + 2 <= size ? tk__join_surrogates(code, pair[2 + high] << 8 | pair[3 - high]) : -1;
+    if (joined < 0)
         return code;
     *at += 2;
-    return 0x10000 + (code & 1023) * 1024 + ((pair[2 + high] & 3) << 8 | pair[3 - high]);
+    return joined;
 }
 
 // Windows-1252 is Latin-1 but for 32 bytes. Five of those mean nothing, and give zero.

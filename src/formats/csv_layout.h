@@ -14,7 +14,6 @@ typedef struct tk__row_sketch {
     int fractions;
     int words;
     bool starts_empty;
-    bool ends_empty;
     bool follows_blank;
 } tk__row_sketch;
 
@@ -29,7 +28,6 @@ TK__PRIVATE tk__row_sketch tk__sketch_csv_row(const tk__csv *csv) {
     tk__row_sketch row = TK__ZERO;
     row.count = csv->count;
     row.starts_empty = csv->cells[0].length == 0;
-    row.ends_empty = csv->cells[csv->count - 1].length == 0;
     for (int i = 0; i < csv->count; i++) {
         row.filled += csv->cells[i].length > 0;
         if (tk__is_missing_cell(csv->cells[i], NULL))

@@ -151,10 +151,8 @@ TK__PRIVATE bool tk__json_escape(tk__json_parser *parser) {
         return true;
     }
     long code = tk__json_take(parser, "u") ? tk__json_code_unit(parser) : -1;
-    if (code >> 10 == 0xd800 >> 10 && tk__json_take(parser, "\\u")) {
-        long low = tk__json_code_unit(parser);
-        code = low >> 10 == 0xdc00 >> 10 ? 0x10000 + (code & 1023) * 1024 + (low & 1023) : -1;
-    }
+    if (code >> 10 == 0xd800 >> 10 && tk__json_take(parser, "\\u"))
+        code = tk__join_surrogates(code, tk__json_code_unit(parser));
     if (code <= 0 || code >> 11 == 0xd800 >> 11)
         return tk__json_expected(parser, "a valid escape (a backslash is written twice)");
     parser->next_string = tk__put_utf8(parser->next_string, code);

@@ -101,10 +101,8 @@ TK__PRIVATE bool tk__add_literal(tk_context *tk, tk__bytes *texts, const char *a
             continue;
         }
         long code = tk__take_escape(&at);
-        if (code >> 10 == 0xd800 >> 10 && tk__starts_with(at, "\\u")) {
-            long low = tk__take_escape(&at);
-            code = low >> 10 == 0xdc00 >> 10 ? 0x10000 + (code & 1023) * 1024 + (low & 1023) : -1;
-        }
+        if (code >> 10 == 0xd800 >> 10 && tk__starts_with(at, "\\u"))
+            code = tk__join_surrogates(code, tk__take_escape(&at));
         if (code <= 0 || code > 0x10ffff || code >> 11 == 0xd800 >> 11)
             return false;
         out = tk__put_utf8(out, code);

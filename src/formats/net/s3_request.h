@@ -63,7 +63,7 @@ TK__PRIVATE const char *tk__find_in_answer(const tk__http_call *call, const char
     return call->body.data ? strstr((const char *)call->body.data, text) : NULL;
 }
 
-// Such as "20130524T000000Z". gmtime is not for threads, and strict C11 hides gmtime_r.
+// Such as "20130524T000000Z". tk__split_time would end in 2038 where time_t has 32 bits.
 TK__PRIVATE tk__text tk__compact_utc(int64_t seconds) {
     int64_t day = seconds / 86400;
     int year = 1970;
