@@ -1,11 +1,11 @@
 // The thread pool. A job is cut into tasks, and each thread starts on its own share of them, so
 // that it meets the same data in its cache at every step. One that runs out takes from the
-// others, so a thread that is asleep or descheduled holds nobody up. That also
-// goes for the threads that a fork leaves behind, until the child starts its own.
+// others, so a thread that is asleep or descheduled holds nobody up. That also goes for the
+// threads that a fork leaves behind, until the child starts its own.
 #pragma once
 
 #include "base/clock.h"
-#include "base/cpu.h"
+#include "base/isa.h"
 #include "base/memory.h"
 
 #define TK__MAX_THREADS 1024

@@ -1,5 +1,6 @@
-// Convolution, as a GEMM over a zero-padded image. Images are
-// [N, H, W, C] and filters [KH, KW, in, out], so the channels are the GEMM's contiguous columns.
+// Convolution, as a GEMM over a zero-padded image. Images are [N, H, W, C] and filters
+// [KH, KW, in, out], so the channels are the GEMM's contiguous columns.
+//
 // With groups the filters are [KH, KW, in / groups, out], and each group is the same product, moved
 // along the channels. The most common filters take shorter ways: see winograd.h and depthwise.h.
 #pragma once

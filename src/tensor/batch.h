@@ -1,7 +1,7 @@
 // Named tensors.
 #pragma once
 
-#include "tensor/tensor.h"
+#include "tensor/arguments.h"
 
 // The field's index, or -1.
 TK__PRIVATE int tk__find_field(const tk_batch *batch, const char *name) {

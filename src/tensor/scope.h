@@ -1,7 +1,7 @@
 // How long tensors live.
 #pragma once
 
-#include "tensor/tensor.h"
+#include "tensor/arguments.h"
 
 TK_API tk_scope tk_scope_begin(tk_context *tk) {
     tk_scope scope = {tk && tk->tape ? tk->tape->serial + 1 : 1};
