@@ -55,8 +55,16 @@ TK__PRIVATE void tk__restore_error(tk_context *tk, const tk__saved_error *saved)
 TK__PRIVATE bool tk__enter(tk_context *tk, const char *call) {
     if (tk_failed(tk))
         return false;
+    tk->caller = tk->call;
     tk->call = call;
     return true;
+}
+
+// Ends one that has called no other. A forward pass is made of such calls, and an error that it
+// raises between them must have its own name, not theirs.
+TK__PRIVATE void tk__leave(tk_context *tk) {
+    if (!tk_failed(tk) && tk->caller)
+        tk->call = tk->caller;
 }
 
 TK__PRIVATE void tk__extend_error_list(tk_context *tk, const char *format, va_list arguments) {

@@ -60,7 +60,8 @@ typedef struct tk__packings {
 
 struct tk_context {
     char message[640];
-    const char *call; // the public function that is running, for messages
+    const char *call;   // the public function that is running, for messages
+    const char *caller; // the one before it, for tk__leave
     bool error_has_layer;
     tk_error_code error;
 

@@ -66,23 +66,26 @@ TK__PRIVATE tk__tensor *tk__enter_tensor(tk_context *tk, tk_tensor x, const char
     return tk__enter(tk, call) ? tk__argument(tk, x, "the tensor") : NULL;
 }
 
-// The same if it asks only for the shape or the type.
-TK__PRIVATE const tk__tensor *tk__enter_unread(tk_context *tk, tk_tensor x, const char *call) {
-    return tk__enter(tk, call) ? tk__unread_argument(tk, x, "the tensor") : NULL;
+// The whole of one that asks only for the shape or the type.
+TK__PRIVATE const tk__tensor *tk__described(tk_context *tk, tk_tensor x, const char *call) {
+    const tk__tensor *tensor =
+        tk__enter(tk, call) ? tk__unread_argument(tk, x, "the tensor") : NULL;
+    tk__leave(tk);
+    return tensor;
 }
 
 TK_API tk_shape tk_shape_of(tk_context *tk, tk_tensor x) {
-    const tk__tensor *tensor = tk__enter_unread(tk, x, __func__);
+    const tk__tensor *tensor = tk__described(tk, x, __func__);
     return tensor ? tensor->shape : tk__scalar_shape();
 }
 
 TK_API tk_dtype tk_dtype_of(tk_context *tk, tk_tensor x) {
-    const tk__tensor *tensor = tk__enter_unread(tk, x, __func__);
+    const tk__tensor *tensor = tk__described(tk, x, __func__);
     return tensor ? tensor->dtype : TK_DTYPE_F32;
 }
 
 TK_API int64_t tk_numel(tk_context *tk, tk_tensor x) {
-    const tk__tensor *tensor = tk__enter_unread(tk, x, __func__);
+    const tk__tensor *tensor = tk__described(tk, x, __func__);
     return tensor ? tk__numel(tensor) : 0;
 }
 

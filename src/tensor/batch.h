@@ -48,6 +48,7 @@ TK_API void tk_put(tk_context *tk, tk_batch *batch, const char *name, tk_tensor 
         field = batch->count++;
     }
     batch->tensors[field] = x;
+    tk__leave(tk);
 }
 
 TK__PRIVATE tk__text tk__field_names(const tk_batch *batch) {
@@ -62,9 +63,9 @@ TK_API tk_tensor tk_get(tk_context *tk, const tk_batch *batch, const char *name)
         !tk__check_given(tk, name != NULL, "the name"))
         return TK_NO_TENSOR;
     int field = tk__find_field(batch, name);
-    if (field >= 0)
-        return batch->tensors[field];
-    tk__raise(tk, TK_ERR_ARGUMENT, "the batch has no field \"%s\"; it has: %s", name,
-              tk__field_names(batch).text);
-    return TK_NO_TENSOR;
+    if (!tk__check(tk, field >= 0, TK_ERR_ARGUMENT, "the batch has no field \"%s\"; it has: %s",
+                   name, tk__field_names(batch).text))
+        return TK_NO_TENSOR;
+    tk__leave(tk);
+    return batch->tensors[field];
 }

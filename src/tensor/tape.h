@@ -301,5 +301,6 @@ TK__PRIVATE tk_tensor tk__op_end(tk_context *tk, tk_scope op, tk__tensor *result
     }
     tk_tensor handle = tk__handle(result);
     tk__drop_temporaries(tk, op, &handle, 1);
+    tk__leave(tk);
     return handle;
 }

@@ -138,6 +138,23 @@ TEST(dates_for_signatures_know_leap_years) {
     CHECK(!strcmp(tk__compact_utc(951868799).text, "20000229T235959Z"));
 }
 
+TEST(an_error_between_ops_has_the_name_of_the_forward_pass) {
+    tk_batch batch = {0};
+    tk_tensor x = tk_full(tk, TK_SHAPE(2), 1);
+    for (int last = 0; last < 4; last++) {
+        tk__enter(tk, "tk_forward");
+        tk_put(tk, &batch, "input", x);
+        if (last == 1)
+            tk_get(tk, &batch, "input");
+        if (last == 2)
+            tk_relu(tk, x);
+        if (last == 3)
+            tk_shape_of(tk, x);
+        tk__check_given(tk, false, "the mask");
+        CHECK_ERROR(tk, TK_ERR_ARGUMENT, "tk_forward: the mask is missing");
+    }
+}
+
 // Checkpoints and outboxes hold these as they are. With their sizes the sums of their fields', none
 // has padding, and so each has one layout on all targets.
 TEST(structs_in_files_have_the_same_size_everywhere) {
