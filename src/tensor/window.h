@@ -3,6 +3,7 @@
 
 #include "api/images.h"
 #include "kernels/arguments/window.h"
+#include "tensor/arguments.h"
 #include "tensor/graph.h"
 
 // Entry `axis` of a {height, width} pair, where a zero width repeats the height.
