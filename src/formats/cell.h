@@ -1,7 +1,7 @@
 // What the text of a table's cell may mean: a number as people write it, or a missing value.
 #pragma once
 
-#include "base/decimal.h"
+#include "base/text.h"
 
 typedef struct tk__cell {
     const char *text; // not ended by a zero
