@@ -167,6 +167,7 @@ function read_type(    code, name, word, count) {
     if (name ~ /^tk__/)
         return comment = ""
     # Private members go, with a second one that the same remark covers.
+    gsub(/\n[^\n]*tk__guard[^\n]*/, "", code)
     gsub(/\n[^\n]*tk__[^\n]*these two\n[^\n]*/, "", code)
     gsub(/\n[^\n]*(tk|TK)__[^\n]*/, "", code)
     gsub(/\/\/\/<?/, "//", code)

@@ -54,7 +54,7 @@ static void apply_glue_task(tk_context *tk, job *self) {
     if (!given->metric_name)
         given->metric_name = self->glue.metrics;
     if (self->glue.name && !given->do_regression.set)
-        given->do_regression = (tk_optional){true, self->glue.classes.count == 0};
+        given->do_regression = TK_SET(self->glue.classes.count == 0);
 }
 
 static int id_column(const options *given, const tk_table *table) {

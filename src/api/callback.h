@@ -3,6 +3,7 @@
 
 #include "api/records.h"
 
+/// Code that hears of a trainer's events or records.
 typedef struct tk_callback tk_callback;
 
 /// In the order in which they happen. docs/training.md says what is valid at each.

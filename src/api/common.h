@@ -38,14 +38,15 @@
 
 /// An option whose default is not zero, although zero is a useful value. Give it with TK_SET.
 typedef struct tk_optional {
+    const struct tk__write_it_with_TK_SET *tk__guard; // a bare number must not compile
     bool set;
     double value;
 } tk_optional;
 
 #ifdef __cplusplus
-#define TK_SET(value) (tk_optional{true, static_cast<double>(value)})
+#define TK_SET(value) (tk_optional{NULL, true, static_cast<double>(value)})
 #else
-#define TK_SET(value) ((tk_optional){true, (value)})
+#define TK_SET(value) ((tk_optional){NULL, true, (value)})
 #endif
 
 /// Where a reader finds its bytes: the file at `path`, or else `size` bytes at `data`. Write one as

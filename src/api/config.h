@@ -39,6 +39,8 @@ typedef struct tk_field {
 #define TK__MEMBER(desc, member) TK__PLACE(desc, member), 0, 0
 #define TK__FIELD(names, desc, member, type, help, choices, fields, low, high) \
     {names, type, TK__PLACE(desc, member), low, high, help, choices, fields}
+/// These describe a member of a struct, as in TK_FIELD(options, rate, DOUBLE, "its help"), where the
+/// type is a tk_field_type without its prefix. A list of them ends with TK_END_FIELDS.
 #define TK_FIELD(desc, member, type, help) \
     TK__FIELD(#member, desc, member, TK_FIELD_##type, help, NULL, NULL, 0, 0)
 #define TK_NAMED_FIELD(names, desc, member, type, help) \
@@ -74,7 +76,10 @@ typedef struct tk_registration {
     void *user;
 } tk_registration;
 
+/// The parts that a config can name.
 typedef struct tk_registry tk_registry;
+
+/// The JSON of a run, with its overrides.
 typedef struct tk_config tk_config;
 
 /// Makes a registry that holds every built-in part.

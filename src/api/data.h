@@ -4,7 +4,10 @@
 #include "api/tensor.h"
 #include "api/texts.h"
 
+/// Numbered samples, or a stream of them.
 typedef struct tk_dataset tk_dataset;
+
+/// Turns a dataset into batches, epoch after epoch.
 typedef struct tk_loader tk_loader;
 
 /// One field of every sample, stored sample after sample.
@@ -116,6 +119,7 @@ TK_API tk_dataset *tk_argmax_dataset(tk_context *tk, const tk_argmax_desc *desc)
 /// The samples at `indices`, in that order. With NULL indices, the first `count`.
 TK_API tk_dataset *tk_subset(tk_dataset *dataset, const int64_t *indices, int64_t count);
 
+/// Two sets made of one, which they share.
 typedef struct tk_split {
     tk_dataset *train;
     tk_dataset *eval;
@@ -218,6 +222,7 @@ TK_API bool tk_next_batch(tk_loader *loader, tk_batch *batch);
 /// How many rows of the last batch are no padding. They come first.
 TK_API int64_t tk_real_rows(const tk_loader *loader);
 
+/// How many messages a loader keeps about bad samples.
 #define TK_SKIPPED_ERRORS 3
 
 typedef struct tk_skipped {

@@ -4,6 +4,7 @@
 #include "api/confusion.h"
 #include "api/table.h"
 
+/// Turns a table's rows into a model's inputs and targets.
 typedef struct tk_encoder tk_encoder;
 
 typedef enum tk_problem {

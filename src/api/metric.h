@@ -3,6 +3,7 @@
 
 #include "api/tensor.h"
 
+/// A score over all the batches since its last reset.
 typedef struct tk_metric tk_metric;
 
 typedef struct tk_metric_desc {

@@ -3,6 +3,7 @@
 
 #include "api/module.h"
 
+/// The most hidden layers of a tk_mlp, and stages of a tk_cnn.
 #define TK_MAX_WIDTHS 8
 
 typedef struct tk_mlp_desc {

@@ -3,6 +3,7 @@
 
 #include "api/ops.h"
 
+/// A layer or a model: named weights, children and a forward function.
 typedef struct tk_module tk_module;
 
 #define TK_MAX_LOSS_TERMS 8
@@ -16,6 +17,7 @@ typedef struct tk_loss_term {
     double coefficient;
 } tk_loss_term;
 
+/// The parts of a loss, which is their sum.
 typedef struct tk_loss_terms {
     int count;
     tk_loss_term terms[TK_MAX_LOSS_TERMS];

@@ -4,6 +4,7 @@
 
 #include "api/data.h"
 
+/// The arrays of one .npy or .npz file.
 typedef struct tk_npy tk_npy;
 
 /// Reads an .npy or an .npz file, whatever it is called. It keeps a copy, until tk_release.

@@ -3,6 +3,7 @@
 
 #include "api/module.h"
 
+/// An update rule, with its parameters and their state.
 typedef struct tk_optimizer tk_optimizer;
 
 typedef struct tk_sgd_desc {

@@ -3,6 +3,7 @@
 
 #include "api/records.h"
 
+/// The times and operations of a context's ops.
 typedef struct tk_profile tk_profile;
 
 /// The operations of all matrix products, convolutions, attention and recurrent layers so far,

@@ -3,6 +3,7 @@
 
 #include "api/context.h"
 
+/// A progress bar, or plain lines where there is no terminal.
 typedef struct tk_progress tk_progress;
 
 /// How a trainer shows its progress.
@@ -32,6 +33,7 @@ TK_API void tk_progress_update(tk_progress *progress, int64_t done, const char *
 /// Prints the closing line, with a note or NULL, and releases the display.
 TK_API void tk_progress_finish(tk_progress *progress, const char *format, ...) TK__PRINTF(2, 3);
 
+/// Measures samples per second.
 typedef struct tk_rate_tracker tk_rate_tracker;
 
 typedef struct tk_rate_tracker_desc {

@@ -44,6 +44,7 @@ typedef struct tk_result {
     double value;
 } tk_result;
 
+/// Named numbers, such as "eval/loss".
 typedef struct tk_results {
     const tk_result *items;
     int count;

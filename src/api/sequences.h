@@ -61,6 +61,7 @@ typedef struct tk_extent {
 /// Where a text or window dataset, or a side of its ordered split, lies in the whole sequence.
 TK_API tk_extent tk_extent_of(const tk_dataset *dataset);
 
+/// The latest steps of a game or a sensor, to draw batches from.
 typedef struct tk_ring tk_ring;
 
 typedef struct tk_ring_field {

@@ -4,6 +4,7 @@
 #include "api/config.h"
 #include "api/texts.h"
 
+/// Named columns of numbers, categories or text, in memory.
 typedef struct tk_table tk_table;
 
 typedef enum tk_column_type {
@@ -31,6 +32,7 @@ typedef enum tk_table_header {
     TK_HEADER_NO ///< the columns are then column_1, column_2 and so on
 } tk_table_header;
 
+/// How a file stores its characters.
 typedef enum tk_encoding {
     TK_ENCODING_AUTO,
     TK_ENCODING_UTF8,

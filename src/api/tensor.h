@@ -97,6 +97,7 @@ TK_API const int32_t *tk_ints(tk_context *tk, tk_tensor x);
 /// Gives `x` the values of `values`, which has its shape and type. Not recorded on the tape.
 TK_API void tk_assign(tk_context *tk, tk_tensor x, tk_tensor values);
 
+/// Marks where a scope began.
 typedef struct tk_scope {
     uint64_t first;
 } tk_scope;

@@ -17,6 +17,7 @@ typedef struct tk_tensorboard_logger_desc {
 /// replaces what followed its checkpoint. A write that fails is a warning, not an error.
 TK_API tk_callback *tk_tensorboard_logger(tk_context *tk, const tk_tensorboard_logger_desc *desc);
 
+/// One of TensorBoard's event files, open for writing.
 typedef struct tk_summary_writer tk_summary_writer;
 
 typedef struct tk_summary_writer_desc {

@@ -9,6 +9,7 @@
 #include "api/optimizer.h"
 #include "api/progress.h"
 
+/// Runs a model over its data, and sends events to callbacks.
 typedef struct tk_trainer tk_trainer;
 
 #define TK_MAX_METRICS 8

@@ -35,7 +35,7 @@ TK__PRIVATE tk_tensor tk__gpt_forward(tk_context *tk, tk_module *self, tk_tensor
 }
 
 TK__PRIVATE tk_module *tk__new_gpt_embedding(tk_context *tk, int count, int width) {
-    tk_embedding_layer_desc embedding = {count, width, {false, 0}, 0.02f};
+    tk_embedding_layer_desc embedding = {count, width, TK__ZERO, 0.02f};
     return tk_embedding_layer(tk, &embedding);
 }
 

@@ -53,7 +53,7 @@ TK__PRIVATE void tk__add_conv_and_norm(tk_context *tk, tk_module *module, const 
     conv.stride[0] = stride;
     conv.padding[0] = kernel / 2;
     conv.no_bias = true;
-    tk_batch_norm_layer_desc norm = {outputs, {false, 0}, 0};
+    tk_batch_norm_layer_desc norm = {outputs, TK__ZERO, 0};
     tk__add_part(module, conv_name, tk_conv2d_layer(tk, &conv));
     tk__add_part(module, norm_name, tk_batch_norm_layer(tk, &norm));
 }

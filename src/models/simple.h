@@ -65,7 +65,7 @@ TK_API tk_module *tk_cnn(tk_context *tk, const tk_cnn_desc *desc) {
     }
     tk_module *model = tk__new_layer(tk, "CNN", tk__sequential_forward, NULL, 0);
     for (int i = 0; i < TK_MAX_WIDTHS && options.channels[i] != 0; i++) {
-        tk_batch_norm_layer_desc norm = {options.channels[i], {false, 0}, 0};
+        tk_batch_norm_layer_desc norm = {options.channels[i], TK__ZERO, 0};
         tk__append_conv3x3(tk, model, (int)image.dims[0], options.channels[i], 1, true);
         tk__append_layer(model, tk_batch_norm_layer(tk, &norm));
         tk__append_layer(model, tk_activation_layer(tk, TK_ACT_RELU));

@@ -105,7 +105,7 @@ TK__PRIVATE tk_tensor tk__dropout_forward(tk_context *tk, tk_module *self, tk_te
 TK_API tk_module *tk_dropout_layer(tk_context *tk, float probability) {
     if (!tk__enter(tk, __func__) || !tk__check_range(tk, "the probability", probability, 0, 1))
         return NULL;
-    tk_optional option = {true, (double)probability};
+    tk_optional option = TK_SET((double)probability);
     tk_module *layer =
         tk__new_layer(tk, "Dropout", tk__dropout_forward, &probability, sizeof probability);
     return tk__seal(tk, layer, &option, sizeof option);
@@ -137,7 +137,7 @@ TK__PRIVATE tk_tensor tk__softmax_forward(tk_context *tk, tk_module *self, tk_te
 
 TK_API tk_module *tk_softmax_layer(tk_context *tk, int axis) {
     tk__enter(tk, __func__);
-    tk_optional option = {true, (double)axis};
+    tk_optional option = TK_SET((double)axis);
     tk_module *layer = tk__new_layer(tk, "Softmax", tk__softmax_forward, &axis, sizeof axis);
     return tk__seal(tk, layer, &option, sizeof option);
 }

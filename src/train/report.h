@@ -45,7 +45,7 @@ TK__PRIVATE double tk__training_clock(void *trainer) {
 // The global rate is the whole run's, and so reaches back past a resume.
 TK__PRIVATE void tk__start_training_rates(tk_trainer *trainer) {
     tk__report *report = &trainer->report;
-    tk_rate_tracker_desc desc = {{false, 0}, tk__training_clock, trainer};
+    tk_rate_tracker_desc desc = {TK__ZERO, tk__training_clock, trainer};
     if (!tk__enter(trainer->object.tk, "tk_fit"))
         return;
     tk__start_rates(trainer->object.tk, &report->rates, &desc);
@@ -55,7 +55,7 @@ TK__PRIVATE void tk__start_training_rates(tk_trainer *trainer) {
 }
 
 TK__PRIVATE tk_optional tk__device_ordinal(const tk_context *tk) {
-    tk_optional ordinal = {tk->job != NULL, (double)tk->rank};
+    tk_optional ordinal = {NULL, tk->job != NULL, (double)tk->rank};
     return ordinal;
 }
 

@@ -59,7 +59,7 @@ static void check_schedule(tk_context *tk, tk_profiler_schedule schedule, const 
 }
 
 static const tk_profiler_schedule every_batch = {
-    .warmup = {true, 0}, .active = 1, .repeat = {true, 0}};
+    .warmup = {.set = true, .value = 0}, .active = 1, .repeat = {.set = true, .value = 0}};
 
 TEST(profiler_schedule_gives_each_batch_its_action) {
     check_schedule(tk, (tk_profiler_schedule){0}, "2ep", "waaaS4waaaS4");

@@ -141,7 +141,7 @@ TEST(schedules_refuse_bad_options) {
         {{.kind = (tk_schedule_kind)7}, "the kind"},
         {{.warmup = "soon"}, "warmup is \"soon\""},
         {{.length = "0ep"}, "above zero"},
-        {{.end_factor = {true, -1}}, "end_factor"},
+        {{.end_factor = {.set = true, .value = -1}}, "end_factor"},
         {{.power = 2}, "only a polynomial"},
         {{.factor = 2}, "factor is 2"},
         {{.period = "1ep"}, "other kinds neither"},
@@ -149,8 +149,8 @@ TEST(schedules_refuse_bad_options) {
         {{.patience = "1ep"}, "only a plateau"},
         {{.kind = TK_SCHEDULE_PLATEAU, .cooldown = "2ba"}, "the patience's unit"},
         {{.kind = TK_SCHEDULE_PLATEAU, .monitor = "eval/los"}, "has not been logged"},
-        {{.optimizer = {true, 0.5}}, "whole number"},
-        {{.optimizer = {true, 1}}, "the trainer's last is 0"},
+        {{.optimizer = {.set = true, .value = 0.5}}, "whole number"},
+        {{.optimizer = {.set = true, .value = 1}}, "the trainer's last is 0"},
         {{.warmup = "1iter"}, "no iteration_length"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {

@@ -19,7 +19,7 @@ TK__PRIVATE bool tk__check_token_ids(tk_context *tk, tk_tensor ids, const char *
 // `padding_id` may be NULL. A negative one counts from the end, as in PyTorch.
 TK__PRIVATE void tk__add_embedding(tk_context *tk, tk_module *module, const char *name, int count,
                                    int width, const tk_optional *padding_id) {
-    tk_embedding_layer_desc embedding = {count, width, {false, 0}, 0};
+    tk_embedding_layer_desc embedding = {count, width, TK__ZERO, 0};
     if (padding_id && padding_id->set)
         embedding.padding_id = TK_SET(padding_id->value + (padding_id->value < 0 ? count : 0));
     tk__add_part(module, name, tk_embedding_layer(tk, &embedding));

@@ -75,7 +75,7 @@ TK__PRIVATE tk_tensor tk__mean_of_frames(tk_context *tk, tk_tensor x, tk_tensor 
     if (!tk_exists(tk, frame_mask))
         return tk_mean(tk, x, &over_time);
     tk_tensor ones = tk__without_padding(tk, tk_full(tk, TK_SHAPE(1), 1), frame_mask);
-    tk_clamp_desc at_least_one = {{true, 1}, {false, 0}};
+    tk_clamp_desc at_least_one = {TK_SET(1), TK__ZERO};
     return tk_div(tk, tk_sum(tk, tk__without_padding(tk, x, frame_mask), &over_time),
                   tk_clamp(tk, tk_sum(tk, ones, &over_time), &at_least_one));
 }

@@ -85,7 +85,7 @@ TK__PRIVATE void tk__inherit_numbers(tk_context *tk, const tk__json *config, con
 // `given`, unless that is zero; then the model's number, or else `fallback`.
 TK__PRIVATE double tk__inherit(tk_context *tk, const tk__json *config, const char *key,
                                double given, double fallback) {
-    tk_optional option = {given != 0, given};
+    tk_optional option = {NULL, given != 0, given};
     tk__inherit_numbers(tk, config, key, &option, 1);
     return tk__optional_or(option, fallback);
 }
