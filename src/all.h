@@ -1,16 +1,26 @@
 // trainkit.h: train neural networks on a CPU, from one header.
 //
-// In exactly one C or C++ file, write
+// In exactly one C or C++ file, define TRAINKIT_IMPLEMENTATION before you include it. Build with
+// `cc -O2 program.c -lm -pthread`; the SIMD code is chosen at run time.
 //
-//     #define TRAINKIT_IMPLEMENTATION
-//     #include "trainkit.h"
+//     tk_context *tk = tk_create(NULL);
+//     tk_trainer *trainer = tk_trainer_create(tk, &(tk_trainer_desc){
+//         .model = tk_mlp(tk, &(tk_mlp_desc){.inputs = 10, .hidden = {64}, .outputs = 10}),
+//         .train = {.dataset = tk_argmax_dataset(tk, &(tk_argmax_desc){.size = 6400})},
+//         .duration = "10ep",
+//     });
+//     tk_fit(trainer); // or your own loop: tk_zero_grad, tk_forward, a loss, tk_backward, tk_step
+//     if (tk_failed(tk))
+//         puts(tk_error(tk));
+//     tk_destroy(tk);
 //
-// and build with `cc -O2 program.c -lm -pthread`. The SIMD code is chosen at run time.
-//
-// - A tk_context owns everything, and tk_destroy frees it all.
-// - Options come in tk_*_desc structs, where zero means the default and NULL means all defaults.
-// - Errors stick: after the first, calls do nothing, so check tk_failed and tk_error once.
-// - Tensors belong to the innermost scope. Shapes mean what they mean in PyTorch.
+// - A context owns everything, and serves one thread at a time. tk_release frees a part early.
+// - Errors stick: after the first, calls do nothing, so check once.
+// - Tensors belong to the innermost scope, so put tk_scope_begin and tk_scope_end around a step.
+// - Shapes mean what they mean in PyTorch. A batch has the fields "input" and "target".
+// - Arguments go: object, inputs, outputs, options. In a tk_*_desc zero means the default, and
+//   NULL means all defaults. Name its fields when you fill it, since releases may add some.
+// - The declarations below are the reference. Names with tk__ or TK__ are private.
 //
 // Switches, to be defined alike in every file that includes this one:
 //

@@ -82,6 +82,11 @@ TK__PRIVATE tk__text tk__replace_first(const char *text, const char *from, const
     return tk__format("%.*s%s%s", (int)(found - text), text, to, found + strlen(from));
 }
 
+// A number from printf, with a point whatever the locale.
+TK__PRIVATE tk__text tk__with_point(tk__text digits) {
+    return tk__replace_first(digits.text, tk__decimal_point().text, ".");
+}
+
 // Reads a finite decimal number with a point that fills all `length` bytes.
 TK__PRIVATE bool tk__parse_number(const char *text, size_t length, double *value) {
     return length > 0 && tk__parse_decimal(text, text + length, '.', value);
@@ -92,7 +97,7 @@ TK__PRIVATE tk__text tk__number(double value) {
     tk__text local = tk__format("%.15g", value);
     for (int digits = 16; digits <= 17 && tk__strtod(local.text, NULL) != value; digits++)
         local = tk__format("%.*g", digits, value);
-    return tk__replace_first(local.text, tk__decimal_point().text, ".");
+    return tk__with_point(local);
 }
 
 TK__PRIVATE bool tk__starts_with(const char *text, const char *start) {

@@ -23,7 +23,7 @@ TK__PRIVATE tk__text tk__readable_number(double value) {
     if (tk__is_whole_number(value))
         return tk__format("%lld", (long long)value);
     tk__text local = tk__format(fabs(value) < 1e-3 || fabs(value) >= 1e16 ? "%.4e" : "%.4f", value);
-    return tk__replace_first(local.text, tk__decimal_point().text, ".");
+    return tk__with_point(local);
 }
 
 // As JSON: a list with an object for each row.

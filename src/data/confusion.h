@@ -37,11 +37,6 @@ TK_API tk_tensor tk_confusion_matrix(tk_module *model, tk_dataset *dataset) {
     return matrix;
 }
 
-// A number from printf, with a point whatever the locale.
-TK__PRIVATE tk__text tk__with_point(tk__text digits) {
-    return tk__replace_first(digits.text, tk__decimal_point().text, ".");
-}
-
 TK__PRIVATE void tk__print_class_scores(tk_context *tk, const tk_dataset *dataset,
                                         const int32_t *counts, int64_t classes) {
     tk__print_line_to(tk, TK__STDOUT,

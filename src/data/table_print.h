@@ -8,7 +8,7 @@
 #define TK__SHOWN_CATEGORIES 5
 
 TK__PRIVATE tk__text tk__show_statistic(double value) {
-    return tk__replace_first(tk__format("%.6g", value).text, tk__decimal_point().text, ".");
+    return tk__with_point(tk__format("%.6g", value));
 }
 
 // Welford's running mean and sum of squares. The deviation is that of a sample, as in pandas.

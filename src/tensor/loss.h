@@ -41,12 +41,15 @@ TK__PRIVATE tk__tensor *tk__deferred_rows(const tk_context *tk, tk_tensor logits
 // would silently give [N, N].
 TK__PRIVATE tk__tensor *tk__target_argument(tk_context *tk, tk_tensor target, const tk__tensor *x) {
     tk__tensor *wanted = tk__float_argument(tk, target, "the target");
-    if (!x || !wanted ||
-        !tk__check(tk, tk__same_shape(&x->shape, &wanted->shape), TK_ERR_SHAPE,
-                   "the prediction is %s, but the target is %s", tk__shape_of(x).text,
-                   tk__shape_of(wanted).text))
+    if (!x || !wanted)
         return NULL;
-    return wanted;
+    if (tk__same_shape(&x->shape, &wanted->shape))
+        return wanted;
+    bool may_be_labels = x->shape.rank == wanted->shape.rank + 1 && x->shape.dims[1] > 1;
+    tk__raise(tk, TK_ERR_SHAPE, "the prediction is %s, but the target is %s%s",
+              tk__shape_of(x).text, tk__shape_of(wanted).text,
+              may_be_labels ? " and holds floats: class labels must be integers" : "");
+    return NULL;
 }
 
 // Checks the labels against the logits [N, classes, ...]. Returns how many count, or -1.

@@ -62,7 +62,7 @@ TK__PRIVATE double tk__progress_gain(const tk_progress *progress) {
 
 TK__PRIVATE tk__text tk__duration_text(double seconds) {
     if (seconds < 59.95)
-        return tk__replace_first(tk__format("%.1fs", seconds).text, tk__decimal_point().text, ".");
+        return tk__with_point(tk__format("%.1fs", seconds));
     long long whole = llround(fmin(seconds, 1e12));
     if (whole < 3600)
         return tk__format("%lld:%02lld", whole / 60, whole % 60);

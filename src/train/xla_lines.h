@@ -93,8 +93,7 @@ TK__PRIVATE void tk__add_xla_field(tk__text *line, const char *start, int decima
     if (!number.set)
         return;
     tk__text local = tk__format("%.*f", decimals, number.value);
-    tk__append(line, "%s%s", start,
-               tk__replace_first(local.text, tk__decimal_point().text, ".").text);
+    tk__append(line, "%s%s", start, tk__with_point(local).text);
 }
 
 TK__PRIVATE void tk__add_time_of_day(tk__text *line) {

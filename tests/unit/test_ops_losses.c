@@ -228,7 +228,9 @@ TEST(losses_name_wrong_arguments) {
     tk_cross_entropy(tk, x, x, &(tk_cross_entropy_desc){.ignore_label = TK_SET(0)});
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "the labels are probabilities");
     tk_cross_entropy(tk, x, tk_full(tk, S(2), 0), NULL);
-    CHECK_ERROR(tk, TK_ERR_SHAPE, "the prediction is [2, 3], but the target is [2]");
+    CHECK_ERROR(tk, TK_ERR_SHAPE,
+                "the prediction is [2, 3], but the target is [2] and holds floats: class labels "
+                "must be integers");
     tk_binary_cross_entropy(
         tk, x, x, &(tk_binary_cross_entropy_desc){.pos_weight = tk_full(tk, S(4, 1, 1), 1)});
     CHECK_ERROR(tk, TK_ERR_SHAPE, "pos_weight [4, 1, 1] does not broadcast");

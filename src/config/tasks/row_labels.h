@@ -193,8 +193,7 @@ TK_API const char *tk_predicted_label(const tk_module *model, tk_tensor logits, 
         return tk__chosen_labels(tk, model, own, &options);
     if (kind == TK_LABEL_NUMBER) {
         tk__text local = tk__format("%.3f", (double)own[0]);
-        return tk_format_text(tk, "%s",
-                              tk__replace_first(local.text, tk__decimal_point().text, ".").text);
+        return tk_format_text(tk, "%s", tk__with_point(local).text);
     }
     double best = tk_item(tk, tk_argmax(tk, tk_from_floats(tk, own, TK_SHAPE(classes)), 0));
     return tk_failed(tk) ? "" : tk__label_of_class(model, (int)best, options.numbered);

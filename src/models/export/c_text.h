@@ -84,7 +84,7 @@ TK__PRIVATE tk__text tk__c_float(float value) {
         return tk__format("%s", tk__is_nan(value) ? "NAN" : value > 0 ? "INFINITY" : "-INFINITY");
     tk__text number = tk__format("%.9g", (double)value);
     if (number.text[strspn(number.text, "+-0123456789e")])
-        number = tk__replace_first(number.text, tk__decimal_point().text, ".");
+        number = tk__with_point(number);
     tk__append(&number, "%sf", strpbrk(number.text, ".e") ? "" : ".0");
     return number;
 }
