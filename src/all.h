@@ -191,7 +191,7 @@
 #include "models/resnet.h"
 #include "models/simple.h"
 
-#include "train/checkpoint.h"
+#include "train/checkpoint_loading.h"
 #include "train/fit.h"
 #include "train/run_files.h"
 

@@ -1,7 +1,7 @@
 // Loading a checkpoint at an event.
 #pragma once
 
-#include "train/checkpoint.h"
+#include "train/checkpoint_loading.h"
 #include "train/run_files.h"
 
 typedef struct tk__checkpoint_loader {

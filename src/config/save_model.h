@@ -1,11 +1,13 @@
 // Writing a model's folder: its weights, and a config.json that says how to build it.
 #pragma once
 
+#include "base/folder.h"
 #include "base/print.h"
 #include "config/describe.h"
 #include "config/model_folder.h"
+#include "config/results_json.h"
 #include "nn/labels.h"
-#include "train/run_files.h"
+#include "nn/weight_files.h"
 
 TK__PRIVATE void tk__check_saved_limits(const tk__describer *to, const tk__weight_list *list) {
     double stored = 0;

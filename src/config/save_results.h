@@ -1,8 +1,10 @@
 // The files of results that transformers' scripts leave.
 #pragma once
 
+#include "base/folder.h"
+#include "config/results_json.h"
+#include "formats/json.h"
 #include "train/results.h"
-#include "train/run_files.h"
 
 // Adds the numbers of an earlier run's file, if there is one.
 TK__PRIVATE void tk__read_results(tk_context *tk, const char *path, tk__result_table *table) {

@@ -1,6 +1,7 @@
 // The trainer_state.json of transformers: how far a run has come, and what it has logged.
 #pragma once
 
+#include "config/results_json.h"
 #include "train/checkpoint_folder.h"
 #include "train/rotation.h"
 #include "train/run_files.h"

@@ -163,6 +163,11 @@ TK__PRIVATE bool tk__archive_array(tk_archive *archive, const char *name, tk_dty
            (size == 0 || tk__plan_change(archive, values, tk__read_entry(archive, entry), size));
 }
 
+// An int64_t or a uint64_t.
+TK__PRIVATE void tk__archive_count(tk_archive *archive, const char *name, void *count) {
+    tk__archive_array(archive, name, TK_DTYPE_I64, count, 1);
+}
+
 TK__PRIVATE bool tk__enter_archive(tk_archive *archive, const char *call, const char *name,
                                    const void *values, int64_t count) {
     return archive && tk__enter(archive->tk, call) &&

@@ -1,7 +1,7 @@
 // Finding the checkpoints in a folder, and resuming from the newest whole one.
 #pragma once
 
-#include "train/checkpoint.h"
+#include "train/checkpoint_loading.h"
 #include "train/report.h"
 #include "train/run_files.h"
 

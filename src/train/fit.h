@@ -2,6 +2,7 @@
 // goes on in the same way after a call, a failure or a checkpoint.
 #pragma once
 
+#include "train/evaluate.h"
 #include "train/step.h"
 
 TK__PRIVATE tk_loader_position tk__training_position(const tk_trainer *trainer) {

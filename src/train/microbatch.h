@@ -7,7 +7,7 @@
 // without gradients counts them. The microbatches of other ranks are just more of the same.
 #pragma once
 
-#include "train/evaluate.h"
+#include "train/batch.h"
 #include "train/ranks/buckets.h"
 
 typedef struct tk__step {

@@ -1,14 +1,8 @@
 // What a checkpoint holds of a trainer: each function here both saves and loads its part.
 #pragma once
 
-#include "base/folder.h"
-#include "train/clock.h"
-#include "train/results.h"
+#include "train/bookmark.h"
 #include "train/saved_fields.h"
-
-TK__PRIVATE void tk__persist_count(tk_archive *archive, const char *name, void *count) {
-    tk__archive_array(archive, name, TK_DTYPE_I64, count, 1);
-}
 
 // A parameter goes by its name in the model. One from elsewhere goes by its place, with its values.
 TK__PRIVATE void tk__persist_parameter(tk_archive *archive, const tk__weight_list *weights,
@@ -59,173 +53,6 @@ TK__PRIVATE void tk__persist_optimizers(tk_archive *archive, const tk_state *sta
     tk__free(state->tk, weights.items);
 }
 
-// The part of the trainer that loading checks before it takes it.
-typedef struct tk__progress {
-    tk_timestamp time;
-    tk__text duration;
-    int64_t stops;
-    int64_t microbatch_size;
-    int64_t counts_first;
-    int64_t dataset_size;
-    tk__tally epoch; // its terms
-    tk__result_table results;
-    int64_t passed_over;
-    tk__skips skips;
-} tk__progress;
-
-TK__PRIVATE void tk__persist_terms(tk_archive *archive, tk__tally *tally) {
-    int count = archive->file ? TK_MAX_LOSS_TERMS : tally->term_count;
-    for (tally->term_count = 0; tally->term_count < count; tally->term_count++) {
-        tk__term_total *term = &tally->terms[tally->term_count];
-        archive->prefix = tk__format("epoch_loss.%d.", tally->term_count);
-        if (!tk__archive_text(archive, "name", term->name, sizeof term->name))
-            return;
-        tk__archive_array(archive, "sum", TK_DTYPE_F64, &term->sum, 1);
-        tk__archive_array(archive, "denominator", TK_DTYPE_F64, &term->denominator, 1);
-    }
-}
-
-// The names lie back to back, in their order, each with its closing zero.
-TK__PRIVATE void tk__persist_results(tk_archive *archive, tk__result_table *table) {
-    tk_context *tk = archive->tk;
-    tk__bytes names = TK__ZERO;
-    archive->prefix = tk__format("results.");
-    for (int i = 0; i < table->count; i++)
-        tk__bytes_add(tk, &names, table->items[i].name, strlen(table->items[i].name) + 1);
-    if (tk__archive_bytes(archive, "names", &names) && archive->file) {
-        TK__FOR_TEXTS (name, &names) {
-            tk__set_result(tk, table, name, (double)NAN);
-        }
-    }
-    double *values = TK__NEW(tk, double, table->count);
-    for (int i = 0; values && i < table->count; i++)
-        values[i] = table->items[i].value;
-    tk__archive_array(archive, "values", TK_DTYPE_F64, values, table->count);
-    for (int i = 0; values && i < table->count; i++)
-        table->items[i].value = values[i];
-    tk__free(tk, values);
-    tk__bytes_free(tk, &names);
-}
-
-TK__PRIVATE tk__progress tk__progress_of(const tk_trainer *trainer) {
-    const tk_loader *loader = trainer->train_loader;
-    tk__progress progress = {trainer->state.time,
-                             tk__time_text(trainer->duration),
-                             tk__atomic_load(&trainer->stops),
-                             trainer->state.microbatch_size,
-                             trainer->counts_first,
-                             loader ? loader->recipe.desc.dataset->size : 0,
-                             trainer->epoch_tally,
-                             trainer->results,
-                             trainer->passed_over,
-                             {trainer->skipped, {""}}};
-    for (int i = 0; loader && i < TK_SKIPPED_ERRORS; i++)
-        tk__note_skipped_error(&progress.skips, loader->skips.errors[i]);
-    return progress;
-}
-
-// Only a run that has skipped samples has these entries.
-TK__PRIVATE void tk__persist_skips(tk_archive *archive, tk__progress *progress) {
-    tk__skips *skips = &progress->skips;
-    if (!archive->file && skips->count == 0)
-        return;
-    if (archive->file) {
-        progress->passed_over = 0;
-        tk__clear_skips(skips);
-    }
-    archive->prefix = tk__format("time.");
-    tk__persist_count(archive, "passed_over", &progress->passed_over);
-    archive->prefix = tk__format("trainer.");
-    tk__persist_count(archive, "skipped", &skips->count);
-    for (int i = 0; i < TK_SKIPPED_ERRORS && (archive->file || skips->errors[i][0]); i++) {
-        tk__archive_text(archive, tk__format("skipped_error.%d", i).text, skips->errors[i],
-                         sizeof skips->errors[i]);
-        tk__blank_control_bytes(skips->errors[i]);
-    }
-}
-
-TK__PRIVATE void tk__persist_progress(tk_archive *archive, tk__progress *progress) {
-    archive->prefix = tk__format("time.");
-    tk__archive_struct(archive, tk__saved_timestamp, &progress->time);
-    archive->prefix = tk__format("trainer.");
-    tk__archive_text(archive, "duration", progress->duration.text, sizeof progress->duration.text);
-    tk__persist_count(archive, "stops", &progress->stops);
-    tk__persist_count(archive, "microbatch_size", &progress->microbatch_size);
-    tk__persist_count(archive, "counts_first", &progress->counts_first);
-    tk__persist_count(archive, "dataset_size", &progress->dataset_size);
-    tk__persist_skips(archive, progress);
-    tk__persist_terms(archive, &progress->epoch);
-    tk__persist_results(archive, &progress->results);
-}
-
-// A place within an epoch means nothing in a set of another size.
-TK__PRIVATE bool tk__check_progress(const tk_archive *archive, const tk_trainer *trainer,
-                                    const tk__progress *loaded) {
-    const tk_timestamp *time = &loaded->time;
-    int64_t counts[] = {time->iteration,       time->epoch,          time->batch,
-                        time->sample,          time->token,          time->batch_in_epoch,
-                        time->sample_in_epoch, time->token_in_epoch, loaded->microbatch_size - 1,
-                        loaded->passed_over,   loaded->skips.count};
-    bool is_sound = time->seconds >= 0 && time->seconds < 1e15;
-    for (int i = 0; i < TK__COUNT_OF(counts); i++)
-        is_sound = is_sound && counts[i] >= 0 && counts[i] < INT64_MAX / 2;
-    int64_t size = tk__progress_of(trainer).dataset_size;
-    return (is_sound || tk__bad_input(archive->tk, archive->input, "is damaged: %s",
-                                      "its time is out of range")) &&
-           tk__check(archive->tk,
-                     !trainer->train_loader || time->sample_in_epoch == 0 ||
-                         size == loaded->dataset_size,
-                     TK_ERR_SHAPE,
-                     "\"%s\" is of another run: it is within an epoch of %lld samples, but the "
-                     "training set has %lld",
-                     archive->input->name, (long long)loaded->dataset_size, (long long)size);
-}
-
-// The run may have had another global batch so far. The epoch's batches are then counted anew, and
-// a duration in epochs takes those that were trained and those that are left.
-TK__PRIVATE void tk__recount_batches(tk_trainer *trainer) {
-    const tk_loader *loader = trainer->train_loader;
-    tk_timestamp *time = &trainer->state.time;
-    int64_t per_epoch = tk_batch_count(loader);
-    trainer->extra_batches = 0;
-    if (per_epoch > 0 && trainer->skipped == 0) {
-        const tk_loader_desc *desc = &loader->recipe.desc;
-        int64_t size = tk__round_size(&loader->recipe);
-        int64_t samples = tk__max(desc->dataset->size - time->sample_in_epoch, 0);
-        int64_t done = per_epoch - (desc->drop_last ? samples / size : tk__ceil_div(samples, size));
-        trainer->extra_batches =
-            (double)(time->batch - done) - (double)time->epoch * (double)per_epoch;
-        time->batch_in_epoch = tk__max(done, time->sample_in_epoch > 0);
-    }
-    tk__measure_duration(trainer);
-}
-
-// A run that was stopped stays so, unless it has a new duration.
-TK__PRIVATE void tk__take_progress(tk_trainer *trainer, const tk__progress *loaded) {
-    tk_state *state = &trainer->state;
-    state->time = loaded->time;
-    trainer->previous = loaded->time;
-    trainer->has_ended = false;
-    trainer->owed_event = TK_EVENT_INIT;
-    trainer->counts_first = loaded->counts_first != 0;
-    trainer->team.stops =
-        loaded->stops && strcmp(loaded->duration.text, tk__time_text(trainer->duration).text) == 0;
-    tk__atomic_store(&trainer->stops, trainer->team.stops);
-    if (trainer->desc.microbatch_size == TK_AUTO)
-        state->microbatch_size =
-            (int)tk__min(loaded->microbatch_size, trainer->desc.train.batch_size);
-    trainer->skipped = loaded->skips.count;
-    trainer->passed_over = loaded->passed_over;
-    if (trainer->train_loader) {
-        tk__rest_loader(trainer->train_loader); // what it has made ahead may be of another seed
-        trainer->train_loader->skips = loaded->skips;
-    }
-    trainer->epoch_tally = loaded->epoch;
-    tk__free_results(state->tk, &trainer->results);
-    trainer->results = loaded->results;
-    tk__recount_batches(trainer);
-}
-
 // The predictions that a metric of ranks keeps.
 TK__PRIVATE void tk__persist_pairs(tk_archive *archive, tk__metric_state *state) {
     static const tk__saved_field fields[] = {
@@ -250,22 +77,22 @@ TK__PRIVATE void tk__persist_pairs(tk_archive *archive, tk__metric_state *state)
                     sizeof count);
 }
 
-// All that any value will do for.
+// The random streams, the evaluators and the metrics' sums. Any values will do, so none is checked.
 TK__PRIVATE void tk__persist_counters(tk_archive *archive, tk_trainer *trainer) {
     tk_context *tk = archive->tk;
     archive->prefix = tk__format("random.");
-    tk__persist_count(archive, "seed", &tk->random.seed);
-    tk__persist_count(archive, "weight_draws", &tk->random.draws[TK__STREAM_WEIGHTS]);
-    tk__persist_count(archive, "op_draws", &tk->random.draws[TK__STREAM_OPS]);
+    tk__archive_count(archive, "seed", &tk->random.seed);
+    tk__archive_count(archive, "weight_draws", &tk->random.draws[TK__STREAM_WEIGHTS]);
+    tk__archive_count(archive, "op_draws", &tk->random.draws[TK__STREAM_OPS]);
     if (trainer->train_loader)
-        tk__persist_count(archive, "loader", &trainer->train_loader->recipe.key);
+        tk__archive_count(archive, "loader", &trainer->train_loader->recipe.key);
     archive->prefix = tk__format("trainer.");
     tk__archive_array(archive, "eval_seconds", TK_DTYPE_F64, &trainer->eval_seconds, 1);
     for (int i = 0; i < trainer->evaluator_count; i++) {
         tk__evaluator *evaluator = trainer->evaluators[i];
         archive->prefix = tk__format("evaluator.%s.", evaluator->name);
-        tk__persist_count(archive, "evaluated_at", &evaluator->evaluated_at);
-        tk__persist_count(archive, "loader", &evaluator->loader->recipe.key);
+        tk__archive_count(archive, "evaluated_at", &evaluator->evaluated_at);
+        tk__archive_count(archive, "loader", &evaluator->loader->recipe.key);
     }
     tk__tally *tally = &trainer->epoch_tally;
     for (int i = 0; i < tally->metric_count; i++) {
@@ -301,13 +128,13 @@ TK__PRIVATE void tk__persist_callbacks(tk_archive *archive, const tk_trainer *tr
 // Fills an archive that has only its context and `ignored`.
 TK__PRIVATE void tk__collect_checkpoint(tk_archive *archive, tk_trainer *trainer,
                                         bool weights_only) {
-    tk__progress progress = tk__progress_of(trainer);
+    tk__bookmark bookmark = tk__bookmark_of(trainer);
     archive->prefix = tk__format("model.");
     tk__archive_weights(archive, trainer->state.model, NULL, true);
     if (weights_only)
         return;
     tk__persist_optimizers(archive, &trainer->state);
-    tk__persist_progress(archive, &progress);
+    tk__persist_bookmark(archive, &bookmark);
     tk__persist_counters(archive, trainer);
     tk__persist_callbacks(archive, trainer);
 }
@@ -317,13 +144,13 @@ TK__PRIVATE void tk__restore_trainer(tk_archive *archive, tk_trainer *trainer) {
     tk__persist_optimizers(archive, &trainer->state);
     tk__persist_counters(archive, trainer);
     archive->defers = false;
-    tk__progress progress = tk__progress_of(trainer);
-    memset(&progress.results, 0, sizeof progress.results);
-    tk__persist_progress(archive, &progress);
-    if (!tk_failed(archive->tk) && tk__check_progress(archive, trainer, &progress))
+    tk__bookmark bookmark = tk__bookmark_of(trainer);
+    memset(&bookmark.results, 0, sizeof bookmark.results);
+    tk__persist_bookmark(archive, &bookmark);
+    if (!tk_failed(archive->tk) && tk__check_bookmark(archive, trainer, &bookmark))
         tk__persist_callbacks(archive, trainer);
     if (tk_failed(archive->tk))
-        tk__free_results(archive->tk, &progress.results);
+        tk__free_results(archive->tk, &bookmark.results);
     else
-        tk__take_progress(trainer, &progress);
+        tk__take_bookmark(trainer, &bookmark);
 }
