@@ -7,7 +7,7 @@
 #include "callbacks/file_logger.h"
 #include "callbacks/gradient_clipping.h"
 #include "callbacks/jsonl_logger.h"
-#include "callbacks/load_best_model.h"
+#include "callbacks/best_model.h"
 #include "callbacks/lr_monitor.h"
 #include "callbacks/report/html_logger.h"
 #include "callbacks/schedule.h"

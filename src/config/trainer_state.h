@@ -28,18 +28,12 @@ TK__PRIVATE void tk__add_number_member(tk_context *tk, tk__bytes *json, const ch
     tk__bytes_add_text(tk, json, after);
 }
 
-TK__PRIVATE double tk__fractional_epoch(const tk_state *state) {
-    double batches = (double)tk_batch_count(state->trainer->train_loader);
-    return (double)state->time.epoch +
-           (batches > 0 ? (double)state->time.batch_in_epoch / batches : 0);
-}
-
 TK__PRIVATE void tk__open_history_row(tk_context *tk, tk__bytes *rows, bool is_first) {
     tk__bytes_add_text(tk, rows, is_first ? "\n    {" : ",\n    {");
 }
 
 TK__PRIVATE void tk__close_history_row(const tk_state *state, tk__bytes *rows) {
-    tk__add_number_member(state->tk, rows, "epoch", tk__fractional_epoch(state), ", ");
+    tk__add_number_member(state->tk, rows, "epoch", tk__fractional_epoch(state->trainer), ", ");
     tk__add_number_member(state->tk, rows, "step", (double)state->time.batch, "}");
 }
 
@@ -145,7 +139,7 @@ TK__PRIVATE void tk__write_trainer_state(const tk__log_history *self, const tk__
     tk__bytes json = TK__ZERO;
     tk__bytes_add_text(tk, &json, "{\n  ");
     tk__add_best_checkpoint(state, &json, rotation);
-    tk__add_number_member(tk, &json, "epoch", tk__fractional_epoch(state), ",\n  ");
+    tk__add_number_member(tk, &json, "epoch", tk__fractional_epoch(state->trainer), ",\n  ");
     tk__add_number_member(tk, &json, "global_step", (double)state->time.batch, ",\n  ");
     tk__add_number_member(tk, &json, "max_steps", (double)state->total_batches, ",\n  ");
     tk__bytes_add_text(tk, &json, "\"log_history\": [");

@@ -59,6 +59,13 @@ TK__PRIVATE double tk__share_passed(const tk_trainer *trainer, tk__time time) {
     return fine.count > 0 ? tk__elapsed(&trainer->state.time, fine.unit) / fine.count : 1;
 }
 
+// Of a stream's epochs only the whole ones count.
+TK__PRIVATE double tk__fractional_epoch(const tk_trainer *trainer) {
+    const tk_timestamp *time = &trainer->state.time;
+    double batches = (double)tk_batch_count(trainer->train_loader);
+    return (double)time->epoch + (batches > 0 ? (double)time->batch_in_epoch / batches : 0);
+}
+
 // Whether the counters' last advance passed a multiple of the interval. Ask at BATCH_END,
 // EPOCH_END and ITERATION_END, or at their CHECKPOINT events: the unit decides which one says yes.
 TK__PRIVATE bool tk__is_due(const tk_trainer *trainer, tk__time interval) {

@@ -59,11 +59,8 @@ TK__PRIVATE void tk__start_epoch(tk_trainer *trainer) {
 }
 
 TK__PRIVATE void tk__log_epoch(tk_trainer *trainer) {
-    const tk_timestamp *time = &trainer->state.time;
     tk__log_losses(trainer, &trainer->epoch_tally, "train/epoch_loss");
-    double batches = (double)tk_batch_count(trainer->train_loader);
-    tk_log_metric(trainer, "epoch",
-                  (double)time->epoch + (batches > 0 ? (double)time->batch_in_epoch / batches : 0));
+    tk_log_metric(trainer, "epoch", tk__fractional_epoch(trainer));
 }
 
 // After the counters have caught up with the loader.

@@ -10,6 +10,7 @@ typedef struct tk__result_mark {
     bool is_fresh; // logged since the batch began
 } tk__result_mark;
 
+// Checkpoints hold this of an offline log's run name, so it must not change.
 TK__PRIVATE uint32_t tk__name_hash(const char *name) {
     uint32_t hash = 0;
     for (; *name; name++)

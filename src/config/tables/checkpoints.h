@@ -3,7 +3,7 @@
 
 #include "callbacks/checkpoint_loader.h"
 #include "callbacks/checkpoint_saver.h"
-#include "callbacks/load_best_model.h"
+#include "callbacks/best_model.h"
 #include "config/tables/entry.h"
 
 #define TK__DESC tk_checkpoint_saver_desc
@@ -39,7 +39,7 @@ static const tk_field tk__checkpoint_loader_fields[] = {
     TK_END_FIELDS,
 };
 
-static const tk_field tk__load_best_model_fields[] = {
+static const tk_field tk__best_model_callback_fields[] = {
     TK__WATCH_FIELDS(tk_best_model_callback_desc),
     TK_FIELD(tk_best_model_callback_desc, path, TEXT, "a file for the best weights so far"),
     TK_END_FIELDS,
@@ -56,6 +56,6 @@ static TK__UNUSED const tk_registration tk__checkpoints_entries[] = {
               tk__checkpoint_loader_fields, "starts from a checkpoint, or from its weights",
               "{\"path\": \"{run_name}/start.safetensors\"}"),
     TK__ENTRY("callback", "LoadBestModel", best_model_callback, tk_best_model_callback_desc,
-              tk__load_best_model_fields, "ends the fit with the weights that did best", NULL),
+              tk__best_model_callback_fields, "ends the fit with the weights that did best", NULL),
     TK__END_ENTRIES,
 };

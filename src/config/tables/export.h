@@ -1,7 +1,7 @@
 // The registry's entry for exports.
 #pragma once
 
-#include "callbacks/export_for_inference.h"
+#include "callbacks/exporter.h"
 #include "config/tables/entry.h"
 
 static const tk_field tk__onnx_export_fields[] = {
@@ -16,7 +16,7 @@ static const tk_field tk__c_export_fields[] = {
     TK_END_FIELDS,
 };
 
-static const tk_field tk__export_for_inference_fields[] = {
+static const tk_field tk__export_callback_fields[] = {
     TK_CHOICE_FIELD(tk_export_callback_desc, format, "auto|onnx|c|safetensors",
                     "auto: by the path's ending"),
     TK_FIELD(tk_export_callback_desc, path, TEXT, "default {run_name}/model.onnx, and so on"),
@@ -29,7 +29,7 @@ TK__MAKER(export_callback, tk_export_callback_desc)
 
 static TK__UNUSED const tk_registration tk__export_entries[] = {
     TK__ENTRY("callback", "ExportForInference", export_callback, tk_export_callback_desc,
-              tk__export_for_inference_fields, "exports the final model as ONNX, C or safetensors",
+              tk__export_callback_fields, "exports the final model as ONNX, C or safetensors",
               "{\"format\": \"c\"}"),
     TK__END_ENTRIES,
 };
