@@ -127,8 +127,3 @@ TK__PRIVATE void tk__unpack_metric_columns(tk_context *tk, tk__metric_columns *c
             tk__metric_column_for(tk, columns, name);
     }
 }
-
-// At TK_EVENT_FAILURE: whether the checkpoint saver ended the fit for a signal.
-TK__PRIVATE bool tk__failed_by_signal(const tk_state *state) {
-    return strstr(state->error, "SIGINT came") || strstr(state->error, "SIGTERM came");
-}

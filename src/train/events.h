@@ -207,6 +207,7 @@ TK__PRIVATE void tk__emit(tk_trainer *trainer, tk_event event) {
 // Tells each callback of the context's error, which stays the first whatever they do.
 TK__PRIVATE void tk__emit_failure(tk_trainer *trainer) {
     tk_context *tk = trainer->object.tk;
+    trainer->is_interrupted = tk->error == TK_ERR_INTERRUPTED;
     TK__FOR_CALLBACKS (callback, trainer) {
         if (!callback->is_initialized)
             continue;

@@ -84,9 +84,10 @@ struct tk_trainer {
     bool is_scheduled;  // the evaluation is one of the fit's own
     bool has_ended;     // a fit went all the way, and there is no new duration
     bool is_closed;
-    bool may_resume;  // files of an earlier try at this run are expected, and no reason to fail
-    bool will_resume; // from INIT on: a checkpoint was found, which overrides any other to load
-    int stops;        // atomic
+    bool is_interrupted; // at FAILURE: the cause is a signal
+    bool may_resume;     // files of an earlier try at this run are expected, and no reason to fail
+    bool will_resume;    // from INIT on: a checkpoint was found, which overrides any other to load
+    int stops;           // atomic
 
     tk_event owed_event;   // the CHECKPOINT event that a failure cut short, or INIT for none
     tk_timestamp previous; // before the counters last advanced

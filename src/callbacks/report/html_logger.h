@@ -193,7 +193,7 @@ TK__PRIVATE void tk__report_failure(const tk_state *state, tk__html_logger *self
         return;
     tk__free(state->tk, self->status.error);
     self->status.error = tk__copy_text(state->tk, state->error);
-    tk__refresh_report(state, self, tk__failed_by_signal(state) ? "Interrupted" : "Failed");
+    tk__refresh_report(state, self, state->trainer->is_interrupted ? "Interrupted" : "Failed");
 }
 
 TK__PRIVATE void tk__html_logger_event(tk_state *state, tk_event event, void *user) {

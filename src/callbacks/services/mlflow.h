@@ -157,7 +157,7 @@ TK__PRIVATE void tk__mlflow_event(tk_state *state, tk_event event, void *user) {
         self->is_fitting = event == TK_EVENT_FIT_START;
         tk__change_mlflow_status(tk, self, self->is_fitting ? "RUNNING" : "FINISHED");
     } else if (event == TK_EVENT_FAILURE && self->status) { // a failed load starts no run
-        tk__change_mlflow_status(tk, self, tk__failed_by_signal(state) ? "KILLED" : "FAILED");
+        tk__change_mlflow_status(tk, self, state->trainer->is_interrupted ? "KILLED" : "FAILED");
     } else if (event == TK_EVENT_EVAL_STANDALONE_START) {
         tk__start_mlflow_run(tk, self);
     } else if (event == TK_EVENT_BATCH_END || event == TK_EVENT_EVAL_BATCH_END ||
