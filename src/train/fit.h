@@ -25,8 +25,7 @@ TK__PRIVATE bool tk__is_iteration_over(const tk_trainer *trainer) {
     return length > 0 && (double)time->epoch >= (double)(time->iteration + 1) * length;
 }
 
-TK__PRIVATE bool tk__has_work_left(tk_trainer *trainer) {
-    TK__WITH_RANKS(trainer->object.tk, tk__agree_on_stop(trainer));
+TK__PRIVATE bool tk__has_work_left(const tk_trainer *trainer) {
     return !tk_failed(trainer->object.tk) &&
            (tk__has_time_left(trainer) || tk__is_epoch_over(trainer) ||
             tk__is_iteration_over(trainer));
@@ -193,6 +192,7 @@ TK__PRIVATE void tk__start_fit(tk_trainer *trainer) {
     const tk_timestamp *time = &trainer->state.time;
     tk__initialize(trainer);
     trainer->is_fitting = true;
+    trainer->team.goes_on = false;
     trainer->clock_mark = tk_seconds();
     tk_set_training(trainer->state.model, true);
     if (time->batch == 0) {
@@ -247,7 +247,7 @@ TK__PRIVATE bool tk__check_can_advance(tk_context *tk, const tk_trainer *trainer
                      tk__time_text(trainer->duration).text);
 }
 
-TK__PRIVATE bool tk__advance(tk_context *tk, tk_trainer *trainer) {
+TK__PRIVATE bool tk__advance(tk_context *tk, tk_trainer *trainer, bool returns_to_host) {
     if (!tk || !tk__check_can_advance(tk, trainer))
         return false;
     bool was_enabled = tk_set_grad_enabled(tk, true);
@@ -258,8 +258,12 @@ TK__PRIVATE bool tk__advance(tk_context *tk, tk_trainer *trainer) {
         tk__start_fit(trainer);
     if (!trainer->state.model->training) // the host has used it since the last call
         tk_set_training(trainer->state.model, true);
+    if (!trainer->team.goes_on)
+        TK__WITH_RANKS(tk, tk__agree_on_stop(trainer, false));
     if (tk__has_work_left(trainer))
         tk__do_next_work(trainer);
+    TK__WITH_RANKS(tk, tk__agree_on_stop(trainer, returns_to_host));
+    (void)returns_to_host;
     bool goes_on = tk__has_work_left(trainer);
     if (goes_on)
         trainer->unbooked_seconds += tk_seconds() - trainer->clock_mark;
@@ -271,10 +275,10 @@ TK__PRIVATE bool tk__advance(tk_context *tk, tk_trainer *trainer) {
 }
 
 TK_API bool tk_advance(tk_trainer *trainer) {
-    return tk__advance(tk__enter_object(trainer, __func__), trainer);
+    return tk__advance(tk__enter_object(trainer, __func__), trainer, true);
 }
 
 TK_API void tk_fit(tk_trainer *trainer) {
-    while (tk__advance(tk__enter_object(trainer, __func__), trainer))
+    while (tk__advance(tk__enter_object(trainer, __func__), trainer, false))
         continue;
 }

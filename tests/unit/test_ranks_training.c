@@ -537,6 +537,23 @@ TEST(replicas_all_stop_if_one_does) {
     run_ranks(3, run_until_stopped, &(tk_event){TK_EVENT_BATCH_CHECKPOINT});
 }
 
+static void stop_between_advances(tk_context *tk, void *user) {
+    (void)user;
+    source from = {.scenario = &scenarios[0]};
+    tk_trainer_desc desc = run_of(tk, &from, 1);
+    tk_trainer *trainer = tk_trainer_create(tk, &desc);
+    if (tk_rank(tk) == 1) {
+        CHECK(tk_advance(trainer) && tk_advance(trainer));
+        tk_stop(trainer);
+    }
+    tk_fit(trainer);
+    CHECK(tk_trainer_state(trainer)->time.batch == 2);
+}
+
+TEST(replicas_within_a_fit_stop_with_one_that_has_its_own_loop) {
+    run_ranks(3, stop_between_advances, NULL);
+}
+
 typedef struct timed_run {
     const char *duration;
     outcome of_rank[3];

@@ -150,9 +150,18 @@ TK__PRIVATE void tk__agree_on_skips(tk_trainer *trainer) {
     loader->skips.count = trainer->skipped + (int64_t)news;
 }
 
-TK__PRIVATE void tk__agree_on_stop(tk_trainer *trainer) {
-    trainer->team.stops = tk__most_of_ranks(trainer->object.tk, "the start of a batch",
-                                            tk__atomic_load(&trainer->stops)) != 0;
+// Between two batches. `returns_to_host` says that this rank's program gets a turn before the next,
+// and so may yet call tk_stop. If no rank's does, they need not ask each other again.
+TK__PRIVATE void tk__agree_on_stop(tk_trainer *trainer, bool returns_to_host) {
+    enum {
+        GOES_ON,
+        MAY_STOP,
+        STOPS
+    };
+    int own = tk__atomic_load(&trainer->stops) ? STOPS : returns_to_host ? MAY_STOP : GOES_ON;
+    int64_t most = tk__most_of_ranks(trainer->object.tk, "the start of a batch", own);
+    trainer->team.stops = most == STOPS;
+    trainer->team.goes_on = most == GOES_ON;
     if (trainer->team.stops)
         tk__atomic_store(&trainer->stops, 1);
 }

@@ -12,5 +12,6 @@ typedef struct tk__team {
     // As all ranks last agreed.
     uint64_t draws; // rank 0's count of random draws, after the last step's gradients
     bool stops;
-    int signal; // that any of them had caught by the end of the last batch, or zero
+    bool goes_on; // all are within tk_fit, and none stops
+    int signal;   // that any of them had caught by the end of the last batch, or zero
 } tk__team;
