@@ -29,5 +29,6 @@ typedef struct tk_op_desc {
     size_t settings_size;
 } tk_op_desc;
 
-/// Runs your own op, and records it on the tape.
+/// Runs your own op, and records it on the tape. `backward` is called only if some input wants its
+/// gradient, so an op with one input need not test `input_grads[0]`.
 TK_API tk_tensor tk_custom_op(tk_context *tk, const tk_op_desc *desc);

@@ -36,6 +36,7 @@ TK_API void tk_add_loss_term(tk_context *tk, tk_loss_terms *terms, const char *n
 
 typedef struct tk_module_desc {
     const char *type; ///< shown in the summary; default "Module"
+    /// Give this or the next. Default: the "output" that forward_batch makes of "input".
     tk_tensor (*forward)(tk_context *tk, tk_module *self, tk_tensor input);
     /// For several inputs or outputs. Default: "output" is forward of "input".
     void (*forward_batch)(tk_context *tk, tk_module *self, const tk_batch *batch,

@@ -132,6 +132,15 @@ TK__PRIVATE tk_module *tk__new_module(tk_context *tk, const char *type, const vo
     return (tk_module *)tk__finish_object(tk, module);
 }
 
+// The `forward` of a module whose `forward_batch` needs no other field than "input".
+TK__PRIVATE tk_tensor tk__forward_as_batch(tk_context *tk, tk_module *self, tk_tensor x) {
+    tk_batch batch = {1, {x}, {"input"}};
+    tk_batch outputs;
+    outputs.count = 0;
+    self->forward_batch(tk, self, &batch, &outputs);
+    return tk_get(tk, &outputs, "output");
+}
+
 TK_API tk_module *tk_module_create(tk_context *tk, const tk_module_desc *desc) {
     TK__OPTIONS(tk_module_desc, options, desc);
     if (!tk__enter(tk, __func__))
@@ -141,6 +150,8 @@ TK_API tk_module *tk_module_create(tk_context *tk, const tk_module_desc *desc) {
     if (!module)
         return NULL;
     module->forward = options.forward;
+    if (!options.forward && options.forward_batch)
+        module->forward = tk__forward_as_batch;
     module->forward_batch = options.forward_batch;
     module->loss = options.loss;
     module->fields = options.fields;

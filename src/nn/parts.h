@@ -7,15 +7,6 @@ TK__PRIVATE tk_tensor tk__forward_child(tk_module *self, const char *name, tk_te
     return tk_forward(tk_child(self, name), x);
 }
 
-// The `forward` of a module whose `forward_batch` needs no other field than "input".
-TK__PRIVATE tk_tensor tk__forward_as_batch(tk_context *tk, tk_module *self, tk_tensor x) {
-    tk_batch batch = {1, {x}, {"input"}};
-    tk_batch outputs;
-    outputs.count = 0;
-    self->forward_batch(tk, self, &batch, &outputs);
-    return tk_get(tk, &outputs, "output");
-}
-
 // Adds a child that was made for `module`, and releases it if that fails.
 TK__PRIVATE void tk__add_part(tk_module *module, const char *name, tk_module *part) {
     if (!tk_add_child(module, name, part))

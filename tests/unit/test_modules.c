@@ -46,6 +46,28 @@ TEST(own_modules_have_named_weights_that_outlive_scopes) {
     CHECK(tk_parameter_count(model) == 7);
 }
 
+static void double_and_negate(tk_context *tk, tk_module *self, const tk_batch *batch,
+                              tk_batch *outputs) {
+    (void)self;
+    tk_put(tk, outputs, "negated", tk_scale(tk, tk_get(tk, batch, "input"), -1));
+    tk_put(tk, outputs, "output", tk_scale(tk, tk_get(tk, batch, "input"), 2));
+}
+
+TEST(own_modules_need_only_one_forward_function) {
+    tk_module *layer = tk_module_create(tk, &(tk_module_desc){.forward_batch = double_and_negate});
+    tk_module *model = tk_sequential(tk, &layer, 1);
+    for (int checkpointed = 0; checkpointed < 2; checkpointed++) {
+        tk_set_activation_checkpointing(layer, checkpointed);
+        tk_tensor x = tk_require_grad(tk, FLOATS(tk, S(2), 1, 3));
+        tk_tensor y = tk_forward(model, x);
+        CHECK_VALUES(tk, y, 0, 2, 6);
+        tk_backward(tk, tk_sum(tk, y, NULL));
+        CHECK_VALUES(tk, tk_grad(tk, x), 0, 2, 2);
+    }
+    tk_forward(tk_module_create(tk, NULL), FLOATS(tk, S(1), 1));
+    CHECK_ERROR(tk, TK_ERR_ARGUMENT, "Module has no forward function");
+}
+
 TEST(mistakes_with_modules_are_named) {
     tk_module *model = tk_sequential(tk, (tk_module *[]){residual(tk)}, 1);
     tk_weight(model, "0.inner.wieght");
