@@ -40,6 +40,7 @@ TK_API void tk_add_hook(tk_trainer *trainer, const tk_hook_desc *desc) {
     if (!self)
         return;
     self->desc = *desc;
+    self->base.is_own = true;
     self->base.may_read_outputs =
         desc->event == TK_EVENT_AFTER_TRAIN_BATCH || desc->event == TK_EVENT_BATCH_END;
     self->base.desc.persist = tk__hook_persist;

@@ -1,6 +1,7 @@
 // Building a model from its folder. Of the registry this links only the models and the layers.
 #pragma once
 
+#include "base/folder.h"
 #include "config/build.h"
 #include "config/model_folder.h"
 #include "config/tables/layers.h"
@@ -176,6 +177,17 @@ TK__PRIVATE void tk__restore_model(tk_context *tk, tk_module *model, const tk__m
     tk_set_training(model, false);
 }
 
+// tk_save_run leaves such a folder, without a word, for a model that it cannot describe.
+TK__PRIVATE bool tk__check_not_only_weights(tk_context *tk, const char *config_path,
+                                            const char *weights_path) {
+    bool only_weights = !tk__file_exists(tk, config_path) && tk__file_exists(tk, weights_path);
+    return !tk_failed(tk) &&
+           tk__check(tk, !only_weights, TK_ERR_FILE,
+                     "\"%s\" has no config.json beside it: build the model in code, and call "
+                     "tk_load_weights",
+                     weights_path);
+}
+
 TK__PRIVATE tk_module *tk__load_model(const tk_registry *registry, const char *folder) {
     tk_context *tk = registry->object.tk;
     TK__OPTIONS(tk__model_files, files, NULL);
@@ -183,7 +195,8 @@ TK__PRIVATE tk_module *tk__load_model(const tk_registry *registry, const char *f
     char *weights_path = tk__concatenate(tk, folder, "/", "model.safetensors");
     files.weights.name = weights_path;
     tk_module *model = NULL;
-    if (!tk_failed(tk) && tk__read_model_config(tk, config_path, &files) &&
+    if (!tk_failed(tk) && tk__check_not_only_weights(tk, config_path, weights_path) &&
+        tk__read_model_config(tk, config_path, &files) &&
         tk__check(tk, tk__is_plain_or_absent(tk, weights_path), TK_ERR_FORMAT,
                   "\"%s\" is not a plain file", weights_path) &&
         tk__stream_safetensors(tk, &files.weights, &files.stored))

@@ -68,8 +68,13 @@ TK__PRIVATE void tk__default_loss(tk_context *tk, const tk_batch *batch, const t
         tk_add_loss_term(tk, terms, "loss", sum, samples, 1);
         return;
     }
+    if (tk_failed(tk))
+        return;
     tk_tensor output = tk_get(tk, outputs, "output");
     tk_tensor target = tk_get(tk, batch, "target");
+    if (tk_failed(tk))
+        tk__extend_error(tk, " (the default loss compares \"output\" with \"target\"; for any "
+                             "other, set the trainer's loss)");
     if (tk_dtype_of(tk, target) == TK_DTYPE_F32) {
         tk_tensor sum =
             tk_mse_loss(tk, output, tk__regression_target(tk, batch, output), TK_REDUCE_SUM);

@@ -172,6 +172,7 @@ TK_API tk_callback *tk_callback_create(tk_context *tk, const tk_callback_desc *d
     if (!callback)
         return NULL;
     callback->desc = *desc;
+    callback->is_own = true;
     callback->may_read_outputs = true;
     callback->is_muted = turn == TK__TURN_LOGGER && tk->is_silent;
     return callback;
@@ -183,13 +184,16 @@ TK__PRIVATE void tk__notice(const tk_trainer *trainer, const tk_callback *callba
         trainer->event_watcher.notice(trainer->event_watcher.user, callback, event, begins);
 }
 
-// Errors within start with the callback's name, unless a public function gives its own.
+// Errors within start with the callback's name, unless a public function gives its own. So those
+// that a user's code runs into end with it; what that code says with tk_fail stays as it is.
 TK__PRIVATE void tk__send(tk_trainer *trainer, const tk_callback *callback, tk_event event) {
     tk_context *tk = trainer->object.tk;
     if (!callback->desc.on_event || callback->is_muted || !tk__enter(tk, callback->name))
         return;
     tk__notice(trainer, callback, event, true);
     callback->desc.on_event(&trainer->state, event, callback->desc.user);
+    if (callback->is_own && tk_failed(tk) && tk->error != TK_ERR_USER)
+        tk__extend_error(tk, " (in %s, at %s)", callback->name, tk_event_name(event));
     tk__notice(trainer, callback, event, false);
     tk__enter(tk, "tk_fit");
 }

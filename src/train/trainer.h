@@ -30,6 +30,7 @@ struct tk_callback {
     tk_trainer *trainer;
     bool writes_files;     // and so stays with the process in which it got INIT
     bool is_muted;         // it leaves its work to its twin on rank 0 or in the parent
+    bool is_own;           // it runs the user's code
     bool may_read_outputs; // after the backward pass
     bool is_initialized;
     bool is_closed;

@@ -323,3 +323,35 @@ TEST(early_stopping_names_what_it_cannot_watch) {
     tk_fit(trainer);
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "the trainer does not evaluate");
 }
+
+static void read_input(tk_state *state, void *user) {
+    (void)user;
+    tk_get(state->tk, &state->batch, "input");
+}
+
+static void read_input_too_late(tk_state *state, tk_event event, void *user) {
+    if (event == TK_EVENT_EPOCH_END)
+        read_input(state, user);
+}
+
+TEST(a_failed_call_in_own_code_names_the_callback_and_the_event) {
+    tk_trainer_desc desc = tiny_run(tk, "1ep");
+    tk_trainer *trainer = tk_trainer_create(tk, &desc);
+    tk_callback_desc late = {.name = "Late", .on_event = read_input_too_late};
+    tk_add_callback(trainer, tk_callback_create(tk, &late));
+    tk_fit(trainer);
+    CHECK_ERROR(tk, TK_ERR_ARGUMENT, "it has: none (in Late, at epoch_end)");
+
+    desc = tiny_run(tk, "1ep");
+    trainer = tk_trainer_create(tk, &desc);
+    tk_add_hook(trainer, &(tk_hook_desc){.event = TK_EVENT_FIT_START, .function = read_input});
+    tk_fit(trainer);
+    CHECK_ERROR(tk, TK_ERR_ARGUMENT, "it has: none (in Hook, at fit_start)");
+}
+
+TEST(a_batch_without_a_target_names_the_default_loss) {
+    tk_trainer_desc desc = tiny_run(tk, "1ep");
+    desc.input_mapping.renames = "target=label";
+    tk_fit(tk_trainer_create(tk, &desc));
+    CHECK_ERROR(tk, TK_ERR_ARGUMENT, "it has: input, label (the default loss compares");
+}

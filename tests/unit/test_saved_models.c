@@ -319,6 +319,9 @@ TEST(saved_configs_that_are_wrong_fail_early_and_by_name) {
     CHECK(tk_memory(tk).peak_reserved < 4000000);
     remove(CONFIG);
     tk_load_model(tk, FOLDER, NULL);
+    CHECK_ERROR(tk, TK_ERR_FILE, "has no config.json beside it: build the model in code");
+    remove(scratch_path("saved/model.safetensors"));
+    tk_load_model(tk, FOLDER, NULL);
     CHECK_ERROR(tk, TK_ERR_FILE, "config.json\": No such file");
 }
 
