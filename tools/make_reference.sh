@@ -166,9 +166,7 @@ function read_type(    code, name, word, count) {
         name = name_before_parenthesis(code)
     if (name ~ /^tk__/)
         return comment = ""
-    # Private members go, with a second one that the same remark covers.
-    gsub(/\n[^\n]*tk__guard[^\n]*/, "", code)
-    gsub(/\n[^\n]*tk__[^\n]*these two\n[^\n]*/, "", code)
+    # Private members go.
     gsub(/\n[^\n]*(tk|TK)__[^\n]*/, "", code)
     gsub(/\/\/\/<?/, "//", code)
     add_entry(name, code)

@@ -74,12 +74,12 @@ typedef struct tk_flags_desc {
     const tk_field *fields; ///< your own flags, ending with TK_END_FIELDS; optional
     void *values;           ///< the struct that `fields` describes, holding your defaults
     const char *usage;      ///< for a program that takes words besides flags, as "FILE [NAME...]"
-    const char *words[TK_MAX_WORDS + 1];        ///< gets those words, and then NULL
-    char texts[8192];                           ///< gets the texts of a JSON file
-    const struct tk__flag_extension *extension; ///< private; tk_add_task_flags sets these two
-    void *extension_values;
+    const char *words[TK_MAX_WORDS + 1];         ///< gets those words, and then NULL
+    char texts[8192];                            ///< gets the texts of a JSON file
     void (*print)(const char *text, void *user); ///< takes the help and the errors; optional
     void *print_user;
+    const struct tk__flag_extension *tk__extension; // private; tk_add_task_flags sets these two
+    void *tk__extension_values;
 } tk_flags_desc;
 
 /// Reads "--name value" and "--name=value"; a unique prefix of a name will do, and the last value

@@ -58,9 +58,9 @@ TK__PRIVATE void tk__print_flag_help(const tk__flag_parser *parser) {
     for (int i = 0; i < TK__READ_FORMS; i++)
         tk__print_fields(tk, parser->forms[i].fields, parser->forms[i].values, "  --");
     tk__print_help_row(tk, tk__format("  --help"), "show this, with the defaults in brackets");
-    if (parser->desc->extension) {
+    if (parser->desc->tk__extension) {
         tk__print_raw(tk, "\n");
-        tk__print_raw(tk, parser->desc->extension->epilogue);
+        tk__print_raw(tk, parser->desc->tk__extension->epilogue);
         tk__print_raw(tk, "\n");
     }
 }
@@ -163,7 +163,7 @@ TK__PRIVATE bool tk__take_flag_values(tk__flag_parser *parser, const tk_field *f
     const char *value = attached ? attached : tk__take_flag_value(parser, field);
     if (!value && tk__is_switch(field))
         value = "true";
-    bool may_be_empty = desc->extension && field->type == TK_FIELD_TEXT &&
+    bool may_be_empty = desc->tk__extension && field->type == TK_FIELD_TEXT &&
                         tk__field_named(desc->fields, flag->key); // as a task's --source_prefix
     if (!value || (!value[0] && !may_be_empty))
         return tk__refuse_setting(&parser->reader, flag, "needs a value");
@@ -234,7 +234,7 @@ TK__PRIVATE bool tk__read_flags(tk__flag_parser *parser) {
     } else {
         tk__take_arguments(parser);
     }
-    const tk__flag_extension *extension = parser->desc->extension;
+    const tk__flag_extension *extension = parser->desc->tk__extension;
     if (tk_failed(tk) || !reader->config || !tk__join_listed_words(parser) ||
         (extension && !extension->sift(parser)) ||
         !tk__read_forms(reader, reader->config->root, parser->forms, TK__READ_FORMS))
@@ -265,16 +265,16 @@ TK__PRIVATE void tk__start_flag_parser(tk__flag_parser *parser, tk_flags_desc *d
                         {desc->run ? tk__run_flag_fields : NULL, desc->run},
                         {desc->run ? tk__fixed_flag_fields : NULL, &parser->fixed}};
     memcpy(parser->forms, forms, sizeof forms);
-    if (desc->extension) {
-        parser->forms[2].fields = desc->extension->fields;
-        parser->forms[2].values = desc->extension_values;
-        parser->forms[3].fields = desc->extension->foreign;
+    if (desc->tk__extension) {
+        parser->forms[2].fields = desc->tk__extension->fields;
+        parser->forms[2].values = desc->tk__extension_values;
+        parser->forms[3].fields = desc->tk__extension->foreign;
     }
     if (desc->run)
         tk__fill_in_run_flags(desc->run);
     if (desc->fields && !desc->values)
         tk__raise(parser->reader.tk, TK_ERR_ARGUMENT, "the flags have fields, but no values");
-    if (desc->extension && !(desc->run && desc->extension_values))
+    if (desc->tk__extension && !(desc->run && desc->tk__extension_values))
         tk__raise(parser->reader.tk, TK_ERR_ARGUMENT, "a task needs its own flags and a run's");
 }
 

@@ -41,7 +41,7 @@ static const tk_field tk__task_flag_fields[] = {
 TK__PRIVATE bool tk__settle_task_flags(tk__flag_parser *parser) {
     tk_context *tk = parser->reader.tk;
     const tk_run_flags *run = parser->desc->run;
-    tk_task_flags *task = (tk_task_flags *)parser->desc->extension_values;
+    tk_task_flags *task = (tk_task_flags *)parser->desc->tk__extension_values;
     const tk__setting *lora = tk__find_setting(
         parser->reader.config->root, "lora_alpha|lora_dropout|lora_targets|lora_target_modules");
     if (lora && lora->kind != TK__JSON_NULL && task->lora_rank == 0)
@@ -82,8 +82,8 @@ static const tk__flag_extension tk__task_extension = {
 TK_API void tk_add_task_flags(tk_flags_desc *desc, tk_task_flags *task) {
     if (!desc)
         return;
-    desc->extension = &tk__task_extension;
-    desc->extension_values = task;
+    desc->tk__extension = &tk__task_extension;
+    desc->tk__extension_values = task;
     tk_run_flags *run = desc->run;
     if (!task || !run) // which tk_parse_flags reports
         return;

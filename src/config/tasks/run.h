@@ -43,14 +43,15 @@ TK__PRIVATE void tk__add_task_logs(tk_context *tk, tk_trainer *trainer,
         tk_add_callback(trainer, tk__new_flag_log(tk, tk__run_flag_fields, run));
     if (run->logging_strategy == TK_STRATEGY_NO || !tk__any_name_matches(run->report_to, "html"))
         tk_add_callback(trainer, tk_html_logger(tk, NULL));
-    tk_add_callback(trainer, tk__new_flag_log(tk, tk__task_flag_fields, flags->extension_values));
+    tk_add_callback(trainer,
+                    tk__new_flag_log(tk, tk__task_flag_fields, flags->tk__extension_values));
     if (flags->fields)
         tk_add_callback(trainer, tk__new_flag_log(tk, flags->fields, flags->values));
 }
 
 TK__PRIVATE tk_trainer *tk__new_task_trainer(tk_context *tk, const tk_flags_desc *flags,
                                              const tk_task_desc *task, const tk__task_set *sets) {
-    const tk_task_flags *given = (const tk_task_flags *)flags->extension_values;
+    const tk_task_flags *given = (const tk_task_flags *)flags->tk__extension_values;
     tk_run_flags run = *flags->run;
     bool logs = tk__adapt_run_to_task(tk, &run, given);
     tk_trainer_desc desc = TK__ZERO;
@@ -113,7 +114,7 @@ TK__PRIVATE void tk__report_task_step(tk_context *tk, tk_trainer *trainer, const
 
 // Adapters alone would be of no use without the new weights below them, which no folder has.
 TK__PRIVATE void tk__save_task_model(tk_context *tk, tk_module *model, const tk_flags_desc *flags) {
-    const tk_task_flags *given = (const tk_task_flags *)flags->extension_values;
+    const tk_task_flags *given = (const tk_task_flags *)flags->tk__extension_values;
     if (model->save_adapter && given->lora_rank > 0 && !given->model_name_or_path &&
         !tk_failed(tk)) {
         tk__print_line(
@@ -162,14 +163,14 @@ TK_API void tk_run_task(tk_context *tk, const tk_flags_desc *flags, const tk_tas
     TK__OPTIONS(tk_task_desc, task, desc);
     if (!tk__enter(tk, __func__) ||
         !tk__check(tk,
-                   flags && flags->extension == &tk__task_extension && flags->extension_values &&
-                       flags->run && flags->run->output_dir,
+                   flags && flags->tk__extension == &tk__task_extension &&
+                       flags->tk__extension_values && flags->run && flags->run->output_dir,
                    TK_ERR_ARGUMENT,
                    "the flags must come from tk_add_task_flags and tk_parse_flags") ||
         !tk__check_object(tk, task.pretrained.model, "the model") ||
         !tk__check_outside_cache(tk, flags->run->output_dir))
         return;
-    const tk_task_flags *given = (const tk_task_flags *)flags->extension_values;
+    const tk_task_flags *given = (const tk_task_flags *)flags->tk__extension_values;
     tk__task_set sets[TK_TASK_SETS] = TK__ZERO;
     tk__prepare_task_sets(tk, given, &task, sets);
     for (int i = 0; i < TK_TASK_SETS; i++)
