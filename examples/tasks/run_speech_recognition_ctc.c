@@ -190,11 +190,11 @@ static void transcribe(tk_task_pass *pass, const tk_batch *batch, const tk_batch
 static void log_error_rates(tk_task_pass *pass, void *user) {
     speech *all = (speech *)user;
     for (int k = 0; k < 2; k++) {
-        tk_text_scores scores = tk_text_scores_of(&all->tallies[k]);
+        tk_results scores = tk_text_scores(pass->tk, &all->tallies[k]);
         if (scores.count > 0)
             tk_log_metric(pass->trainer,
-                          tk_format_text(pass->tk, "%s/%s", pass->name, scores.names[0]),
-                          scores.values[0]);
+                          tk_format_text(pass->tk, "%s/%s", pass->name, scores.items[0].name),
+                          scores.items[0].value);
         all->tallies[k] = (tk_text_tally){.metric = all->tallies[k].metric};
     }
 }

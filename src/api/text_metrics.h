@@ -1,7 +1,7 @@
 // Metrics that compare a predicted text with its references: SQuAD, ROUGE, BLEU, WER and CER.
 #pragma once
 
-#include "api/context.h"
+#include "api/records.h"
 
 /// Each metric, with the names of its scores. WER and CER are fractions, which may pass 1; the
 /// others go from 0 to 100.
@@ -29,14 +29,8 @@ typedef struct tk_text_tally {
 TK_API void tk_tally_text(tk_context *tk, tk_text_tally *tally, const char *prediction,
                           const char *const *references, int count);
 
-typedef struct tk_text_scores {
-    int count;
-    const char *names[9]; ///< constants
-    double values[9];
-} tk_text_scores;
-
-/// The scores of all that was added. An empty tally has none.
-TK_API tk_text_scores tk_text_scores_of(const tk_text_tally *tally);
+/// The scores of all that was added, until the innermost scope ends. An empty tally has none.
+TK_API tk_results tk_text_scores(tk_context *tk, const tk_text_tally *tally);
 
 /// A copy of `text` with a newline after each sentence, for "rougeLsum". A sentence ends with '.',
 /// '!' or '?' and any closing quotes and brackets, before a space or a tab; but not with the period

@@ -40,8 +40,9 @@ def tally_of(tk, metric, examples):
 
 
 def scores(tk, metric, examples):
-    found = lib.tk_text_scores_of(tally_of(tk, metric, examples))
-    return {ffi.string(found.names[i]).decode(): found.values[i] for i in range(found.count)}
+    found = tk.text_scores(tally_of(tk, metric, examples))
+    items = (found.items[i] for i in range(found.count))
+    return {ffi.string(item.name).decode(): item.value for item in items}
 
 
 def percent(values):

@@ -156,9 +156,9 @@ TK__PRIVATE void tk__log_task_scores(const tk__task_passes *self, const tk_state
     if (is_language)
         tk__log_under(trainer, state->label, "perplexity",
                       self->has_targets ? exp(trainer->results.items[loss].value) : (double)NAN);
-    tk_text_scores scores = tk_text_scores_of(&self->pass.tally);
+    tk_results scores = tk_text_scores(state->tk, &self->pass.tally);
     for (int i = 0; i < scores.count; i++)
-        tk__log_under(trainer, state->label, scores.names[i], scores.values[i]);
+        tk__log_under(trainer, state->label, scores.items[i].name, scores.items[i].value);
 }
 
 TK__PRIVATE void tk__end_task_pass(tk__task_passes *self, const tk_state *state) {
@@ -170,8 +170,8 @@ TK__PRIVATE void tk__end_task_pass(tk__task_passes *self, const tk_state *state)
     self->pass.first = state->eval_time.sample;
     if (self->task.on_end && tk__is_programs_pass(self))
         self->task.on_end(&self->pass, self->task.user);
-    tk_scope_end(tk, scope);
     tk__log_task_scores(self, state);
+    tk_scope_end(tk, scope);
     bool writes = !self->writes_nothing && tk->rank == 0;
     for (int i = 0; writes && i < self->file_count && tk__enter(tk, "tk_run_task"); i++)
         tk__write_file_in(tk, state->run_name, self->files[i].name.text, &self->files[i].text);

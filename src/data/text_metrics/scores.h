@@ -2,6 +2,9 @@
 #pragma once
 
 #include "data/text_metrics/matching.h"
+#include "tensor/texts.h"
+
+#define TK__MOST_TEXT_SCORES 9
 
 // One prediction with its references.
 typedef struct tk__text_example {
@@ -129,39 +132,50 @@ TK_API void tk_tally_text(tk_context *tk, tk_text_tally *tally, const char *pred
     tk__free_lexicon(tk, &lexicon);
 }
 
-TK__PRIVATE void tk__add_text_score(tk_text_scores *scores, const char *name, double value) {
-    scores->names[scores->count] = name;
-    scores->values[scores->count++] = value;
+TK__PRIVATE tk_result tk__text_score(const char *name, double value) {
+    tk_result score = {name, value};
+    return score;
 }
 
-TK_API tk_text_scores tk_text_scores_of(const tk_text_tally *tally) {
+// Returns their number.
+TK__PRIVATE int tk__fill_text_scores(const tk_text_tally *tally, tk_result *scores) {
     static const char rouge[][10] = {"rouge1", "rouge2", "rougeL", "rougeLsum"};
     static const char squad[][13] = {"exact",        "f1",        "total",
                                      "HasAns_exact", "HasAns_f1", "HasAns_total",
                                      "NoAns_exact",  "NoAns_f1",  "NoAns_total"};
-    tk_text_scores scores = TK__ZERO;
-    if (!tally || tally->counts[0] == 0)
-        return scores;
+    int count = 0;
     const double *counts = tally->counts;
     if (tally->metric == TK_METRIC_SQUAD) {
-        tk__add_text_score(&scores, "exact_match", 100 * counts[1] / counts[0]);
-        tk__add_text_score(&scores, "f1", 100 * counts[2] / counts[0]);
+        scores[count++] = tk__text_score("exact_match", 100 * counts[1] / counts[0]);
+        scores[count++] = tk__text_score("f1", 100 * counts[2] / counts[0]);
     } else if (tally->metric == TK_METRIC_SQUAD_V2) {
-        for (int i = 0; i < 9; i += 3) {
+        for (int i = 0; i < TK__MOST_TEXT_SCORES; i += 3) {
             if (counts[i] == 0)
                 continue;
-            tk__add_text_score(&scores, squad[i], 100 * counts[i + 1] / counts[i]);
-            tk__add_text_score(&scores, squad[i + 1], 100 * counts[i + 2] / counts[i]);
-            tk__add_text_score(&scores, squad[i + 2], counts[i]);
+            scores[count++] = tk__text_score(squad[i], 100 * counts[i + 1] / counts[i]);
+            scores[count++] = tk__text_score(squad[i + 1], 100 * counts[i + 2] / counts[i]);
+            scores[count++] = tk__text_score(squad[i + 2], counts[i]);
         }
     } else if (tally->metric == TK_METRIC_ROUGE) {
         for (int i = 0; i < 4; i++) // to four decimals
-            tk__add_text_score(&scores, rouge[i], round(1e6 * counts[1 + i] / counts[0]) / 1e4);
+            scores[count++] =
+                tk__text_score(rouge[i], round(1e6 * counts[1 + i] / counts[0]) / 1e4);
     } else if (tally->metric == TK_METRIC_BLEU) {
-        tk__add_text_score(&scores, "bleu", tk__bleu(counts));
+        scores[count++] = tk__text_score("bleu", tk__bleu(counts));
     } else if (tally->metric == TK_METRIC_WER || tally->metric == TK_METRIC_CER) {
         const char *name = tally->metric == TK_METRIC_WER ? "wer" : "cer";
-        tk__add_text_score(&scores, name, counts[1] / fmax(counts[2], 1));
+        scores[count++] = tk__text_score(name, counts[1] / fmax(counts[2], 1));
     }
+    return count;
+}
+
+TK_API tk_results tk_text_scores(tk_context *tk, const tk_text_tally *tally) {
+    tk_results scores = TK__ZERO;
+    if (!tk__enter(tk, __func__) || !tk__check_given(tk, tally != NULL, "the tally") ||
+        tally->counts[0] == 0)
+        return scores;
+    tk_result *items = (tk_result *)tk__allocate_in_scope(tk, TK__MOST_TEXT_SCORES * sizeof *items);
+    scores.items = items;
+    scores.count = items ? tk__fill_text_scores(tally, items) : 0;
     return scores;
 }
