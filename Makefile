@@ -101,6 +101,7 @@ $(BUILD)/unit/internals.o: QUICKLY = -Og
 $(BUILD)/unit/architectures.o: QUICKLY = -Og -g0 -fno-sanitize=all
 # Their time goes to the library and the references, which are optimised.
 $(BUILD)/unit/test_%.o: QUICKLY = -O0
+$(BUILD)/unit/test_row_labels.o: examples/tasks/columns.h
 
 # A call to each public function, written from its declaration.
 $(BUILD)/calls.c: tests/faults/make_calls.sh tests/faults/arguments.h $(wildcard src/api/*.h)

@@ -5,8 +5,8 @@
 #define TRAINKIT_IMPLEMENTATION
 #include "trainkit.h"
 
+#include "columns.h"
 #include "glue.h"
-#include <stdio.h>
 
 typedef struct options {
     const char *task_name, *text_column_names, *text_column_delimiter, *pair_column_name;
@@ -95,7 +95,7 @@ static tk_table *read_set(tk_context *tk, options *given, const tk_task_flags *t
     if (table && !given->text_column_names)
         choose_texts(tk, given, table);
     if (table)
-        tk_join_cells(table, 0, given->text_column_names, "");
+        join_cells(tk, table, 0, given->text_column_names, "");
     if (table && given->pair_column_name)
         tk_column_index(table, given->pair_column_name);
     return table;
@@ -107,10 +107,10 @@ static tk_pretrained load_model(tk_context *tk, const job *self, tk_task_flags t
     const options *given = &self->given;
     const tk_table *train = self->tables[TK_TASK_TRAIN];
     int column = train ? tk_column_index(train, given->label_column_name) : -1;
-    tk_label_kind kind = tk_column_label_kind(train, column);
-    bool several = given->label_separator || kind == TK_LABEL_SEVERAL_CLASSES;
+    label_kind kind = guess_label_kind(train, column);
+    bool several = given->label_separator || kind == SEVERAL_CLASSES;
     bool regression = given->do_regression.set ? given->do_regression.value != 0
-                                               : !several && kind == TK_LABEL_NUMBER;
+                                               : !several && kind == REAL_NUMBER;
     const char *problem = regression ? "regression"
                           : several  ? "multi_label_classification"
                                      : "single_label_classification";
@@ -132,10 +132,10 @@ static void put_tokens(tk_context *tk, job *self, const tk_table *table, int64_t
                        tk_batch *sample) {
     const options *given = &self->given;
     const char *text =
-        tk_join_cells(table, row, given->text_column_names, given->text_column_delimiter);
+        join_cells(tk, table, row, given->text_column_names, given->text_column_delimiter);
     tk_tokenize_desc desc = {0};
     if (given->pair_column_name)
-        desc.pair = tk_join_cells(table, row, given->pair_column_name, "");
+        desc.pair = join_cells(tk, table, row, given->pair_column_name, "");
     if (!*text && !(desc.pair && *desc.pair))
         tk_fail(tk, "the text in \"%s\" is missing", given->text_column_names);
     tk_tokens tokens = tk_tokenize(tk, self->pretrained.tokenizer, text, &desc);
@@ -154,7 +154,7 @@ static tk_dataset *make_set(tk_context *tk, job *self, tk_task_set set) {
                                     self->given.pad_to_max_length ? self->limit : 0};
     tk_dataset *samples = tk_list_dataset(tk, &padding);
     int labels = tk_find_column(table, self->given.label_column_name);
-    bool has_labels = set != TK_TASK_TEST || tk_column_has_labels(table, labels);
+    bool has_labels = set != TK_TASK_TEST || column_has_labels(table, labels);
     for (int64_t row = 0; row < tk_row_count(table) && !tk_failed(tk); row++) {
         tk_scope scope = tk_scope_begin(tk);
         tk_batch sample = {0};
@@ -180,8 +180,10 @@ static void make_sets(tk_context *tk, job *self, const tk_task_flags *task, int 
     }
     if (self->cut > 0)
         tk_print_line(tk, "Rows cut to %d tokens: %d.", self->limit, self->cut);
-    if (splits) { // a class keeps its share on both sides
-        bool has_strata = tk_model_label_kind(self->pretrained.model) == TK_LABEL_ONE_CLASS;
+    if (splits) { // if each row has one class, that keeps its share on both sides
+        tk_batch first = {0};
+        tk_dataset_get(sets[TK_TASK_TRAIN], 0, &first);
+        bool has_strata = tk_dtype_of(tk, tk_get(tk, &first, "target")) == TK_DTYPE_I32;
         tk_split split = (has_strata ? tk_stratified_split : tk_random_split)(
             sets[TK_TASK_TRAIN], self->given.validation_split_percentage / 100.0, seed);
         sets[TK_TASK_TRAIN] = split.train;

@@ -5,6 +5,7 @@
 #define TRAINKIT_IMPLEMENTATION
 #include "trainkit.h"
 
+#include "columns.h"
 #include "words.h"
 #include <stdio.h>
 
@@ -138,7 +139,7 @@ static tk_dataset *make_set(tk_context *tk, job *self, const tk_table *table, tk
         tk_list_dataset(tk, &(tk_list_dataset_desc){self->pretrained.tokenizer, pad_to});
     int text = tk_column_index(table, self->given.text_column_name);
     int labels = tk_find_column(table, self->given.label_column_name);
-    bool has_tags = set != TK_TASK_TEST || tk_column_has_labels(table, labels);
+    bool has_tags = set != TK_TASK_TEST || column_has_labels(table, labels);
     for (int32_t row = 0; row < tk_row_count(table) && !tk_failed(tk); row++) {
         tk_scope scope = tk_scope_begin(tk);
         tk_texts words = tk_cell_list(table, row, text, &lists);

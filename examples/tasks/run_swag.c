@@ -7,6 +7,8 @@
 // a question's scores makes them a choice, so the same head serves any number of endings.
 #define TRAINKIT_IMPLEMENTATION
 #include "trainkit.h"
+
+#include "columns.h"
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -47,7 +49,7 @@ static questions read_questions(tk_context *tk, const tk_task_flags *task, tk_ta
     file.start = tk_find_column(table, "sent2");
     file.label =
         set == TK_TASK_TEST ? tk_find_column(table, "label") : tk_column_index(table, "label");
-    if (set == TK_TASK_TEST && !tk_column_has_labels(table, file.label))
+    if (set == TK_TASK_TEST && !column_has_labels(table, file.label))
         file.label = -1;
     while (tk_find_column(table, ending_name(tk, file.choices)) >= 0)
         file.choices++;

@@ -1,34 +1,9 @@
-// Between a table's labels and a model that classifies whole rows. See
-// docs/tasks/classification.md.
+// Between a table's labels and a pretrained model that classifies whole texts or images. Such a
+// model predicts one class, several classes or a number, as its config's "problem_type" says;
+// without one, a single output is a number. See docs/tasks/classification.md.
 #pragma once
 
 #include "api/table.h"
-
-typedef enum tk_label_kind {
-    TK_LABEL_ONE_CLASS,
-    TK_LABEL_SEVERAL_CLASSES, ///< each is there or not, whatever the others are
-    TK_LABEL_NUMBER           ///< regression
-} tk_label_kind;
-
-/// Several classes if all the cells of a text column are lists; a real number if all are numbers,
-/// and some are written with a point or an exponent. Missing cells do not count.
-TK_API tk_label_kind tk_column_label_kind(const tk_table *table, int column);
-
-/// False for a test set's column with nothing or -1 all the way down, and for the column -1.
-TK_API bool tk_column_has_labels(const tk_table *table, int column);
-
-/// The text cells of some columns, as "title,body", with `delimiter` between those that are not
-/// missing. In the innermost scope; "" after a failure.
-TK_API const char *tk_join_cells(const tk_table *table, int64_t row, const char *columns,
-                                 const char *delimiter);
-
-/// The names of all of a model's classes, in the innermost scope. One without a name has its
-/// number.
-TK_API tk_texts tk_label_names(const tk_module *model);
-
-/// What a pretrained classifier predicts: as its config's "problem_type" says, or else a number if
-/// it has one output. The functions below go by this, and take only such models.
-TK_API tk_label_kind tk_model_label_kind(const tk_module *model);
 
 typedef struct tk_label_desc {
     const char *separators; ///< between several classes; default: they are a JSON list

@@ -1,5 +1,6 @@
 // From a table's labels to targets and back, metrics by name, and class weights.
 #include "check.h"
+#include "examples/tasks/columns.h"
 
 #define ONE "single_label_classification"
 #define SEVERAL "multi_label_classification"
@@ -42,21 +43,27 @@ static double loss_of(tk_context *tk, tk_loss loss, tk_tensor logits, tk_tensor 
 TEST(a_columns_cells_tell_the_kind_of_its_labels) {
     tk_table *table =
         table_of(tk, "a,b,c,d,e,f\n1,1,[1],[x],-1,\n2,2.5,[],e.g.,-1.0,\n-1,,,1.5,,\n");
-    const tk_label_kind kinds[] = {TK_LABEL_ONE_CLASS, TK_LABEL_NUMBER, TK_LABEL_SEVERAL_CLASSES,
-                                   TK_LABEL_ONE_CLASS, TK_LABEL_NUMBER, TK_LABEL_ONE_CLASS};
+    const label_kind kinds[] = {ONE_CLASS, REAL_NUMBER, SEVERAL_CLASSES,
+                                ONE_CLASS, REAL_NUMBER, ONE_CLASS};
     for (int i = 0; i < COUNT_OF(kinds); i++) {
-        CHECK_THAT(tk_column_label_kind(table, i) == kinds[i], "column %d", i);
-        CHECK_THAT(tk_column_has_labels(table, i) == (i < 4), "column %d", i);
+        CHECK_THAT(guess_label_kind(table, i) == kinds[i], "column %d", i);
+        CHECK_THAT(column_has_labels(table, i) == (i < 4), "column %d", i);
     }
-    CHECK(!tk_column_has_labels(table, -1));
-    CHECK(tk_column_label_kind(NULL, -1) == TK_LABEL_ONE_CLASS);
+    CHECK(!column_has_labels(table, -1));
+    CHECK(guess_label_kind(NULL, -1) == ONE_CLASS);
+    CHECK(number_in(" -1e0 ") == -1);
+    const char *names[] = {"", " ", "inf", "nan", "0x1", "1e999", "1.5 kg"};
+    for (int i = 0; i < COUNT_OF(names); i++)
+        CHECK_THAT(isnan(number_in(names[i])), "\"%s\"", names[i]);
 }
 
 TEST(cells_are_joined_without_the_missing_ones) {
-    tk_table *table = table_of(tk, "a,b,c,\"d,e\"\none,,three,four\n");
-    CHECK(strcmp(tk_join_cells(table, 0, "c,b,a", " / "), "three / one") == 0);
-    CHECK(strcmp(tk_join_cells(table, 0, "d,e", " "), "four") == 0);
-    CHECK(strcmp(tk_join_cells(table, 0, "a,nothing", " "), "") == 0);
+    tk_table *table = table_of(tk, "a,b,c,\"d,e\",a|f\none,,three,four,five\n");
+    CHECK(strcmp(join_cells(tk, table, 0, "c,b,a", " / "), "three / one") == 0);
+    CHECK(strcmp(join_cells(tk, table, 0, "d,e", " "), "four") == 0);
+    CHECK(strcmp(join_cells(tk, table, 0, "A,D,E", " "), "one four") == 0);
+    CHECK(strcmp(join_cells(tk, table, 0, "a|f,c", " "), "five three") == 0);
+    join_cells(tk, table, 0, "a,nothing", " ");
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "nothing");
 }
 
@@ -64,7 +71,6 @@ TEST(one_class_goes_to_a_target_and_back) {
     tk_module *model = classifier(tk, ONE, 3);
     tk_table *table = table_of(tk, "a,b\nz,0\n,w\n");
     tk_label_desc numbered = {.numbered = {2, (const char *[]){"Y", "X", NULL}}};
-    CHECK(tk_model_label_kind(model) == TK_LABEL_ONE_CLASS);
     CHECK_VALUES(tk, tk_cell_target(model, table, 0, 0, NULL), 0, 2);
     CHECK_VALUES(tk, tk_cell_target(model, table, 0, 1, &numbered), 0, 1);
     tk_cell_target(model, table, 1, 0, NULL);
@@ -102,11 +108,11 @@ TEST(several_classes_and_numbers_go_to_targets_and_back) {
 }
 
 TEST(labels_need_a_classifier_that_can_learn_them) {
-    tk_model_label_kind(tk_mlp(tk, &(tk_mlp_desc){.inputs = 1, .outputs = 2}));
+    tk_named_metrics(tk_mlp(tk, &(tk_mlp_desc){.inputs = 1, .outputs = 2}), NULL);
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "must be a pretrained classifier");
-    tk_model_label_kind(classifier(tk, ONE, 1));
+    tk_named_metrics(classifier(tk, ONE, 1), NULL);
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "at least two classes");
-    tk_model_label_kind(classifier(tk, "regression", 2));
+    tk_named_metrics(classifier(tk, "regression", 2), NULL);
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "predicts 2 numbers");
 }
 
@@ -177,7 +183,6 @@ TEST(class_weights_scale_each_rows_loss) {
 static void use_labels(tk_context *tk) {
     tk_module *model = classifier(tk, SEVERAL, 3);
     tk_table *table = table_of(tk, "a,b\n\"['z', 'x']\",y\n");
-    tk_join_cells(table, 0, "a,b", " ");
     tk_label_names(model);
     tk_predicted_label(
         model, tk_reshape(tk, tk_cell_target(model, table, 0, 0, NULL), TK_SHAPE(1, 3)), 0, NULL);

@@ -39,7 +39,7 @@ static tk_module *classifier(tk_context *tk, tk_texts names) {
 }
 
 static bool has_names(const tk_module *model, tk_texts names) {
-    bool same = tk_label_count(model) == names.count;
+    bool same = tk_label_names(model).count == names.count;
     for (int i = 0; same && i < names.count; i++)
         same = tk_label_name(model, i) && !strcmp(tk_label_name(model, i), names.items[i]);
     return same;
@@ -51,7 +51,7 @@ static tk_tensor scores(tk_context *tk, tk_module *model) {
 
 TEST(labels_are_found_by_name_case_or_number) {
     tk_module *model = save_base(tk, HEAD, 3, NO_NAMES);
-    CHECK(tk_label_count(model) == 3 && tk_label_index(model, "2.0") == 2);
+    CHECK(tk_label_names(model).count == 3 && tk_label_index(model, "2.0") == 2);
     const char *strays[] = {"3", "-1", "0.5", "", "yes"};
     for (int i = 0; i < COUNT_OF(strays); i++) {
         CHECK(tk_label_index(model, strays[i]) == -1);
@@ -65,9 +65,9 @@ TEST(labels_are_found_by_name_case_or_number) {
     CHECK(tk_label_index(model, "0") == -1);
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "\"0\" is not among the model's 3 classes: 1, 2, x");
     model = tk_mlp(tk, &(tk_mlp_desc){.inputs = 1, .outputs = 2});
-    CHECK(tk_label_count(model) == 0 && tk_label_count(NULL) == 0);
+    CHECK(tk_label_names(model).count == 0 && tk_label_names(NULL).count == 0);
     tk_set_label_names(model, (tk_texts){2, NAMES("a", "b").items});
-    CHECK(tk_label_count(model) == 2 && tk_label_index(model, "B") == 1);
+    CHECK(tk_label_names(model).count == 2 && tk_label_index(model, "B") == 1);
 }
 
 TEST(a_checkpoint_that_knows_the_classes_keeps_its_head) {

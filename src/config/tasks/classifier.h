@@ -43,18 +43,32 @@ TK__PRIVATE tk__text tk__list_labels(tk_texts names) {
     return tk__format("%.250s", list.text);
 }
 
-TK_API int tk_label_count(const tk_module *model) {
+// A pretrained classifier's classes, named or not; for any other model, its label names.
+TK__PRIVATE int tk__label_count(const tk_module *model) {
     const tk__pretrained_settings *settings = model ? tk__settings_if_pretrained(model) : NULL;
     if (settings && tk__has_labels(settings->head))
         return settings->labels;
     return model ? model->label_count : 0;
 }
 
+TK_API tk_texts tk_label_names(const tk_module *model) {
+    tk_context *tk = tk__enter_object(model, __func__);
+    if (!tk)
+        return tk__no_texts();
+    tk__bytes joined = TK__ZERO;
+    for (int i = 0; i < tk__label_count(model); i++) {
+        tk__bytes_add_text(tk, &joined,
+                           tk__text_or(tk_label_name(model, i), tk__format("%d", i).text));
+        tk__bytes_add(tk, &joined, "", 1);
+    }
+    return tk__texts_in_scope(tk, &joined);
+}
+
 TK_API int tk_label_index(const tk_module *model, const char *name) {
     tk_context *tk = tk__enter_object(model, __func__);
     if (!tk || !tk__check_given(tk, name != NULL, "the label"))
         return -1;
-    int count = tk_label_count(model);
+    int count = tk__label_count(model);
     tk_texts names = {(int)tk__min(model->label_count, count), model->labels};
     tk__cell cell = tk__trim_cell(tk__cell_of(name));
     char *trimmed = (char *)tk__allocate_zeroed(tk, 1, cell.length + 1);

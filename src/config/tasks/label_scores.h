@@ -53,7 +53,7 @@ static const char *const tk__metric_names[][7] = {
     {"f1", "precision", "recall", "roc_auc", NULL},
     {"mse", "mae", "pearson", "spearmanr", NULL}};
 
-TK__PRIVATE tk_metric *tk__metric_called(tk_context *tk, const char *name, tk_label_kind kind,
+TK__PRIVATE tk_metric *tk__metric_called(tk_context *tk, const char *name, tk__label_kind kind,
                                          int classes) {
     tk__text known = TK__ZERO;
     bool is_known = false;
@@ -78,7 +78,7 @@ TK__PRIVATE tk_metric *tk__metric_called(tk_context *tk, const char *name, tk_la
     if (strcmp(name, "matthews_correlation") == 0)
         return tk_matthews(tk, classes);
     bool is_micro =
-        kind == TK_LABEL_SEVERAL_CLASSES && classes > 1; // one logit stands for two classes
+        kind == TK__LABEL_SEVERAL_CLASSES && classes > 1; // one logit stands for two classes
     tk_f1_desc f1 = {classes > 1 ? classes : 2, is_micro ? TK_AVERAGE_MICRO : TK_AVERAGE_AUTO,
                      NULL};
     return tk_f1(tk, &f1);
@@ -93,7 +93,7 @@ TK__PRIVATE tk__text tk__take_listed_item(const char **list) {
 }
 
 TK_API tk_metric *tk_named_metrics(const tk_module *model, const char *names) {
-    tk_label_kind kind;
+    tk__label_kind kind;
     tk_context *tk = tk__enter_classifier(model, __func__, &kind);
     tk__metric_parts *parts =
         tk ? (tk__metric_parts *)tk__allocate_zeroed(tk, 1, sizeof *parts) : NULL;
@@ -107,7 +107,7 @@ TK_API tk_metric *tk_named_metrics(const tk_module *model, const char *names) {
                 strcmp(tk__metric_value_name(parts->metrics[i], parts->values[i]), name.text) == 0)
                 tk__raise(tk, TK_ERR_ARGUMENT, "the metric \"%s\" is named twice", name.text);
         }
-        tk_metric *part = tk__metric_called(tk, name.text, kind, tk_label_count(model));
+        tk_metric *part = tk__metric_called(tk, name.text, kind, tk__label_count(model));
         if (!part)
             break;
         tk__adopt(part);
@@ -160,9 +160,9 @@ TK__PRIVATE void tk__weighted_loss(tk_context *tk, const tk_batch *batch, const 
 }
 
 TK__PRIVATE void tk__count_sample_classes(tk_context *tk, const tk_batch *sample,
-                                          tk_label_kind kind, int classes, double *counts) {
+                                          tk__label_kind kind, int classes, double *counts) {
     const tk__tensor *target = tk__find(tk, tk_get(tk, sample, "target"));
-    bool is_one = kind == TK_LABEL_ONE_CLASS;
+    bool is_one = kind == TK__LABEL_ONE_CLASS;
     if (!tk__enter(tk, "tk_weighted_loss") || !target ||
         !tk__check_form(tk, target, tk__numel(target) == (is_one ? 1 : classes), "a target",
                         is_one ? "a class" : "[classes]"))
@@ -176,7 +176,7 @@ TK__PRIVATE void tk__count_sample_classes(tk_context *tk, const tk_batch *sample
 }
 
 // All classes then weigh the same in all; or, of several, each one's presence as its absence.
-TK__PRIVATE void tk__balance_weights(tk_context *tk, tk_dataset *dataset, tk_label_kind kind,
+TK__PRIVATE void tk__balance_weights(tk_context *tk, tk_dataset *dataset, tk__label_kind kind,
                                      int classes, float *weights) {
     if (!tk__check(tk, dataset, TK_ERR_ARGUMENT, "balanced weights need a training set") ||
         !tk__check_object(tk, dataset, "the dataset") ||
@@ -192,7 +192,7 @@ TK__PRIVATE void tk__balance_weights(tk_context *tk, tk_dataset *dataset, tk_lab
     }
     double rows = (double)dataset->size;
     for (int i = 0; i < classes && !tk_failed(tk); i++) {
-        double even = kind == TK_LABEL_ONE_CLASS ? rows / classes : rows - counts[i];
+        double even = kind == TK__LABEL_ONE_CLASS ? rows / classes : rows - counts[i];
         weights[i] = counts[i] > 0 && even > 0 ? (float)(even / counts[i]) : 1;
     }
     tk__free(tk, counts);
@@ -222,13 +222,13 @@ TK__PRIVATE void tk__read_class_weights(tk_context *tk, const tk_module *model, 
 
 TK_API tk_loss tk_weighted_loss(const tk_module *model, tk_dataset *dataset, const char *weights) {
     tk_loss loss = TK__ZERO;
-    tk_label_kind kind;
+    tk__label_kind kind;
     tk_context *tk = tk__enter_classifier(model, __func__, &kind);
     if (!tk || !weights ||
-        !tk__check(tk, kind != TK_LABEL_NUMBER, TK_ERR_ARGUMENT,
+        !tk__check(tk, kind != TK__LABEL_NUMBER, TK_ERR_ARGUMENT,
                    "regression has no classes to weigh"))
         return loss;
-    int classes = tk_label_count(model);
+    int classes = tk__label_count(model);
     tk_tensor vector = tk_full(tk, TK_SHAPE(classes), 1);
     tk_tensor *handle = (tk_tensor *)tk__allocate_in_scope(tk, sizeof *handle);
     if (!handle || !tk__enter(tk, __func__))

@@ -6,78 +6,22 @@
 #include "data/table.h"
 #include "tensor/texts.h"
 
+typedef enum tk__label_kind {
+    TK__LABEL_ONE_CLASS,
+    TK__LABEL_SEVERAL_CLASSES, // each is there or not, whatever the others are
+    TK__LABEL_NUMBER           // regression
+} tk__label_kind;
+
 TK__PRIVATE bool tk__cell_as_number(const char *text, double *value) {
     tk__cell cell = tk__trim_cell(tk__cell_of(text));
     return tk__parse_number(cell.text, cell.length, value);
 }
 
-TK_API tk_label_kind tk_column_label_kind(const tk_table *table, int column) {
-    bool has_cells = false;
-    bool are_lists = true;
-    bool are_numbers = true;
-    bool has_fraction = false;
-    for (int64_t row = 0; row < tk_row_count(table) && (are_lists || are_numbers); row++) {
-        const char *cell = tk_cell_text(table, row, column);
-        double value;
-        if (!cell)
-            continue;
-        has_cells = true;
-        are_lists = are_lists && cell[strspn(cell, " ")] == '[';
-        are_numbers = are_numbers && tk__cell_as_number(cell, &value);
-        has_fraction = has_fraction || strpbrk(cell, ".eE");
-    }
-    if (has_cells && are_lists)
-        return TK_LABEL_SEVERAL_CLASSES;
-    return are_numbers && has_fraction ? TK_LABEL_NUMBER : TK_LABEL_ONE_CLASS;
-}
-
-TK_API bool tk_column_has_labels(const tk_table *table, int column) {
-    for (int64_t row = 0; column != -1 && row < tk_row_count(table); row++) {
-        const char *cell = tk_cell_text(table, row, column);
-        double value;
-        if (cell && !(tk__cell_as_number(cell, &value) && value == -1))
-            return true;
-    }
-    return false;
-}
-
-TK_API const char *tk_join_cells(const tk_table *table, int64_t row, const char *columns,
-                                 const char *delimiter) {
-    tk_context *tk = tk__enter_object(table, __func__);
-    const char *text = "";
-    if (!tk || !tk__check_given(tk, columns && delimiter, "the columns or the delimiter"))
-        return text;
-    for (const char *name = columns; name;) {
-        int length = (int)strcspn(name, ",");
-        int whole = tk__find_table_column(table, name); // a name may have commas of its own
-        int column =
-            whole >= 0 ? whole : tk_column_index(table, tk__format("%.*s", length, name).text);
-        const char *cell = tk_cell_text(table, row, column);
-        if (cell)
-            text = tk_format_text(tk, "%s%s%s", text, *text ? delimiter : "", cell);
-        name = whole < 0 && name[length] ? name + length + 1 : NULL;
-    }
-    return tk_failed(tk) ? "" : text;
-}
-
-TK_API tk_texts tk_label_names(const tk_module *model) {
-    tk_context *tk = tk__enter_object(model, __func__);
-    if (!tk)
-        return tk__no_texts();
-    tk__bytes joined = TK__ZERO;
-    for (int i = 0; i < tk_label_count(model); i++) {
-        tk__bytes_add_text(tk, &joined,
-                           tk__text_or(tk_label_name(model, i), tk__format("%d", i).text));
-        tk__bytes_add(tk, &joined, "", 1);
-    }
-    return tk__texts_in_scope(tk, &joined);
-}
-
 // Starts a public function of a classifier.
 TK__PRIVATE tk_context *tk__enter_classifier(const tk_module *model, const char *call,
-                                             tk_label_kind *kind) {
+                                             tk__label_kind *kind) {
     tk_context *tk = tk__enter_object(model, call);
-    *kind = TK_LABEL_ONE_CLASS;
+    *kind = TK__LABEL_ONE_CLASS;
     if (!tk)
         return NULL;
     const tk__pretrained_settings *settings = tk__settings_if_pretrained(model);
@@ -87,21 +31,16 @@ TK__PRIVATE tk_context *tk__enter_classifier(const tk_module *model, const char 
                    TK_ERR_ARGUMENT, "the model must be a pretrained classifier of texts or images"))
         return NULL;
     if (settings->problem_type == TK__PROBLEM_MULTI_LABEL)
-        *kind = TK_LABEL_SEVERAL_CLASSES;
+        *kind = TK__LABEL_SEVERAL_CLASSES;
     else if (settings->problem_type == TK__PROBLEM_REGRESSION || settings->labels == 1)
-        *kind = TK_LABEL_NUMBER;
+        *kind = TK__LABEL_NUMBER;
     bool is_idle = settings->problem_type == TK__PROBLEM_SINGLE_LABEL && settings->labels == 1;
     return tk__check(tk, !is_idle, TK_ERR_ARGUMENT, "a classifier needs at least two classes") &&
-                   tk__check(tk, *kind != TK_LABEL_NUMBER || settings->labels == 1, TK_ERR_ARGUMENT,
-                             "the model predicts %d numbers, and not one", settings->labels)
+                   tk__check(tk, *kind != TK__LABEL_NUMBER || settings->labels == 1,
+                             TK_ERR_ARGUMENT, "the model predicts %d numbers, and not one",
+                             settings->labels)
                ? tk
                : NULL;
-}
-
-TK_API tk_label_kind tk_model_label_kind(const tk_module *model) {
-    tk_label_kind kind;
-    tk__enter_classifier(model, __func__, &kind);
-    return kind;
 }
 
 TK__PRIVATE int32_t tk__class_of_label(const tk_module *model, const char *label,
@@ -115,7 +54,7 @@ TK__PRIVATE int32_t tk__class_of_label(const tk_module *model, const char *label
 // Floats [classes], with a one for each of the labels.
 TK__PRIVATE tk_tensor tk__class_flags(tk_context *tk, const tk_module *model, tk_texts labels,
                                       tk_texts numbered) {
-    tk_tensor flags = tk_full(tk, TK_SHAPE(tk_label_count(model)), 0);
+    tk_tensor flags = tk_full(tk, TK_SHAPE(tk__label_count(model)), 0);
     for (int i = 0; i < labels.count; i++) {
         int index = tk__class_of_label(model, labels.items[i], numbered);
         if (!tk_failed(tk))
@@ -127,19 +66,19 @@ TK__PRIVATE tk_tensor tk__class_flags(tk_context *tk, const tk_module *model, tk
 TK_API tk_tensor tk_cell_target(const tk_module *model, const tk_table *table, int64_t row,
                                 int column, const tk_label_desc *desc) {
     TK__OPTIONS(tk_label_desc, options, desc);
-    tk_label_kind kind;
+    tk__label_kind kind;
     tk_context *tk = tk__enter_classifier(model, __func__, &kind);
     if (!tk || !tk__check_object(tk, table, "the table"))
         return TK_NO_TENSOR;
     tk_cell_list_desc list = {NULL, options.separators};
-    if (kind == TK_LABEL_SEVERAL_CLASSES)
+    if (kind == TK__LABEL_SEVERAL_CLASSES)
         return tk__class_flags(tk, model, tk_cell_list(table, row, column, &list),
                                options.numbered);
     const char *cell = tk_cell_text(table, row, column);
     if (!tk__enter(tk, __func__) || !tk__check(tk, cell, TK_ERR_FORMAT, "the label is missing"))
         return TK_NO_TENSOR;
     tk_shape scalar = TK__ZERO;
-    if (kind == TK_LABEL_ONE_CLASS) {
+    if (kind == TK__LABEL_ONE_CLASS) {
         int32_t index = tk__class_of_label(model, cell, options.numbered);
         return tk_from_ints(tk, &index, scalar);
     }
@@ -164,7 +103,7 @@ TK__PRIVATE const char *tk__chosen_labels(tk_context *tk, const tk_module *model
                                           const float *logits, const tk_label_desc *desc) {
     const char *text = "";
     const char *gap = "";
-    for (int i = 0; i < tk_label_count(model); i++) {
+    for (int i = 0; i < tk__label_count(model); i++) {
         if (!(logits[i] > 0))
             continue;
         const char *name = tk__label_of_class(model, i, desc->numbered);
@@ -178,9 +117,9 @@ TK__PRIVATE const char *tk__chosen_labels(tk_context *tk, const tk_module *model
 TK_API const char *tk_predicted_label(const tk_module *model, tk_tensor logits, int64_t row,
                                       const tk_label_desc *desc) {
     TK__OPTIONS(tk_label_desc, options, desc);
-    tk_label_kind kind;
+    tk__label_kind kind;
     tk_context *tk = tk__enter_classifier(model, __func__, &kind);
-    int classes = tk_label_count(model);
+    int classes = tk__label_count(model);
     const tk__tensor *x =
         tk__enter(tk, __func__) ? tk__float_argument(tk, logits, "the logits") : NULL;
     if (!x ||
@@ -189,9 +128,9 @@ TK_API const char *tk_predicted_label(const tk_module *model, tk_tensor logits, 
         !tk__check_range(tk, "the row", (double)row, 0, (double)x->shape.dims[0] - 1))
         return "";
     const float *own = tk__values(x) + row * classes;
-    if (kind == TK_LABEL_SEVERAL_CLASSES)
+    if (kind == TK__LABEL_SEVERAL_CLASSES)
         return tk__chosen_labels(tk, model, own, &options);
-    if (kind == TK_LABEL_NUMBER) {
+    if (kind == TK__LABEL_NUMBER) {
         tk__text local = tk__format("%.3f", (double)own[0]);
         return tk_format_text(tk, "%s", tk__with_point(local).text);
     }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "api/task_run.h"
+#include "config/tasks/classifier.h"
 #include "data/map.h"
 #include "tensor/access.h"
 
@@ -73,11 +74,11 @@ TK__PRIVATE void tk__label_as_model(tk_context *tk, tk__task_set *set, const tk_
     if (classes == 0)
         return;
     if (!tk_label_name(model, 0)) { // then they are taken in the set's order
-        if (tk_label_count(model) > 0 && classes > tk_label_count(model))
+        if (tk__label_count(model) > 0 && classes > tk__label_count(model))
             tk__raise(tk, TK_ERR_ARGUMENT,
                       "the model has %d classes without names, but the data has %d: to make a new "
                       "head for them, give the training set too",
-                      tk_label_count(model), classes);
+                      tk__label_count(model), classes);
         return;
     }
     set->labels = TK__NEW(tk, int32_t, classes);
