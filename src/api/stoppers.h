@@ -7,7 +7,9 @@
 #include "api/callback.h"
 
 typedef enum tk_goal {
-    TK_GOAL_AUTO, ///< minimise if the name holds "loss", "error", "perplexity", "mae" or "mse"
+    /// Minimises if the name holds "loss", "error", "perplexity", "mae" or "mse", or the word "wer"
+    /// or "cer".
+    TK_GOAL_AUTO,
     TK_GOAL_MINIMIZE,
     TK_GOAL_MAXIMIZE
 } tk_goal;

@@ -11,6 +11,17 @@ typedef struct tk__watch {
     double sign; // makes larger better
 } tk__watch;
 
+// "eval/wer" has the word "wer", and "eval/answers" does not.
+TK__PRIVATE bool tk__has_word(const char *name, const char *word) {
+    for (const char *at = strstr(name, word); at; at = strstr(at + 1, word)) {
+        char before = at > name ? at[-1] : ' ';
+        char after = at[strlen(word)];
+        if ((before < 'a' || before > 'z') && (after < 'a' || after > 'z'))
+            return true;
+    }
+    return false;
+}
+
 TK__PRIVATE bool tk__smaller_is_better(const char *name) {
     static const char *const words[] = {"loss", "error", "perplexity", "mae", "mse"};
     tk__text lower = tk__lowercase(name);
@@ -18,7 +29,7 @@ TK__PRIVATE bool tk__smaller_is_better(const char *name) {
         if (strstr(lower.text, words[i]))
             return true;
     }
-    return false;
+    return tk__has_word(lower.text, "wer") || tk__has_word(lower.text, "cer");
 }
 
 // `monitor` may be NULL, for "eval/loss".

@@ -285,6 +285,8 @@ TEST(early_stopping_waits_out_its_patience) {
         {{.patience = "3ep"}, 7},        {{.patience = "6ba"}, 6},
         {{.patience = "9sp"}, 5},        {{.min_delta = 1}, 4},
         {{.monitor = "eval/score"}, 3},  {{.monitor = "eval/RMSE"}, 5},
+        {{.monitor = "eval/wer"}, 5},    {{.monitor = "eval/CER_clean"}, 5},
+        {{.monitor = "eval/answer"}, 3}, {{.monitor = "eval/certainty"}, 3},
         {{.goal = TK_GOAL_MAXIMIZE}, 3}, {{.monitor = "eval/score", .goal = TK_GOAL_MINIMIZE}, 5},
     };
     for (int i = 0; i < COUNT_OF(cases); i++)
