@@ -31,7 +31,7 @@ TEST(search_gives_the_same_with_the_cache_as_without) {
         tk_tensor prompts[] = {INTS(tk, TK_SHAPE(1), seed % 12), INTS(tk, TK_SHAPE(3), 7, 1, 1),
                                INTS(tk, TK_SHAPE(7), 4, 4, 0, 9, 2, seed % 11, 6)};
         tk_generate_desc desc = {.max_new_tokens = 10, .window = seed % 4 ? 12 : 5};
-        desc.end_tokens[0] = (tk_optional){seed % 2, 3};
+        desc.end_tokens[0] = (tk_optional){.set = seed % 2, .value = 3};
         desc.num_beams = seed % 3 == 0 ? 3 : 1;
         desc.temperature = seed % 3 == 1;
         desc.repetition_penalty = 1.5;
