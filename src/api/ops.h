@@ -15,8 +15,17 @@ TK_API tk_tensor tk_mul(tk_context *tk, tk_tensor a, tk_tensor b);
 /// a / b.
 TK_API tk_tensor tk_div(tk_context *tk, tk_tensor a, tk_tensor b);
 
+/// The larger of a and b, element by element. They broadcast, and share the gradient on a tie.
+TK_API tk_tensor tk_maximum(tk_context *tk, tk_tensor a, tk_tensor b);
+
+/// The smaller, in the same way.
+TK_API tk_tensor tk_minimum(tk_context *tk, tk_tensor a, tk_tensor b);
+
 /// x * factor.
 TK_API tk_tensor tk_scale(tk_context *tk, tk_tensor x, float factor);
+
+/// The absolute value.
+TK_API tk_tensor tk_abs(tk_context *tk, tk_tensor x);
 
 /// e to the power x.
 TK_API tk_tensor tk_exp(tk_context *tk, tk_tensor x);
@@ -53,6 +62,10 @@ TK_API tk_tensor tk_compare(tk_context *tk, tk_tensor a, tk_comparison compariso
 
 /// The floats `a` where the integer `condition` is not 0, and `b` elsewhere. All three broadcast.
 TK_API tk_tensor tk_where(tk_context *tk, tk_tensor condition, tk_tensor a, tk_tensor b);
+
+/// `x` as TK_DTYPE_F32 or TK_DTYPE_I32. Floats are rounded toward zero, and one that no int32_t can
+/// hold is an error. No gradient passes through integers.
+TK_API tk_tensor tk_cast(tk_context *tk, tk_tensor x, tk_dtype dtype);
 
 /// Names an activation, for layers and models.
 typedef enum tk_activation {

@@ -67,7 +67,7 @@ TK_API tk_tensor tk_from_floats(tk_context *tk, const float *values, tk_shape sh
 /// An integer tensor, for labels and ids, with a copy of `values`.
 TK_API tk_tensor tk_from_ints(tk_context *tk, const int32_t *values, tk_shape shape);
 
-/// A tensor filled with `value`.
+/// A tensor filled with `value`. One of TK_SHAPE(1) serves as a constant in ops that broadcast.
 TK_API tk_tensor tk_full(tk_context *tk, tk_shape shape, float value);
 
 /// Uniform random values from `low` up to `high`.
@@ -75,6 +75,10 @@ TK_API tk_tensor tk_uniform(tk_context *tk, tk_shape shape, float low, float hig
 
 /// Normally distributed random values.
 TK_API tk_tensor tk_normal(tk_context *tk, tk_shape shape, float mean, float deviation);
+
+/// One uniform number, at least 0 and below 1, for your own code: (int)(tk_random(tk) * n) picks
+/// one of n. It follows the context's seed, and checkpoints resume it. Zero after a failure.
+TK_API double tk_random(tk_context *tk);
 
 /// The shape of `x`. Images are [N, C, H, W].
 TK_API tk_shape tk_shape_of(tk_context *tk, tk_tensor x);
@@ -88,7 +92,8 @@ TK_API int64_t tk_numel(tk_context *tk, tk_tensor x);
 /// The value of a tensor with one element, of either type. NaN after a failure.
 TK_API double tk_item(tk_context *tk, tk_tensor x);
 
-/// The values that `x` has now, in row-major order, valid until the innermost scope ends.
+/// The values that `x` has now, in row-major order, valid until the innermost scope ends. NULL
+/// after a failure.
 TK_API const float *tk_floats(tk_context *tk, tk_tensor x);
 
 /// The same for an integer tensor.

@@ -67,19 +67,19 @@ TK__PRIVATE void tk__compare_kernel(tk_context *tk, tk_comparison comparison, tk
     tk__parallel(tk, tk__count(&shapes[0]), TK__GRAIN / 2, tk__compare_task, &job);
 }
 
-typedef struct tk__condition_job {
-    float *mask;
-    const int32_t *condition;
-} tk__condition_job;
+typedef struct tk__to_floats_job {
+    float *out;
+    const int32_t *integers;
+} tk__to_floats_job;
 
-TK__TASK(tk__condition_task, tk__condition_job) {
+TK__TASK(tk__to_floats_task, tk__to_floats_job) {
     for (int64_t i = begin; i < end; i++)
-        job->mask[i] = (float)job->condition[i];
+        job->out[i] = (float)job->integers[i];
 }
 
-// Turns a condition into floats, which TK__KEEP_IF and TK__KEEP_UNLESS can read.
-TK__PRIVATE void tk__condition_kernel(tk_context *tk, float *mask, const int32_t *condition,
+// As floats, a condition is a mask that TK__KEEP_IF and TK__KEEP_UNLESS can read.
+TK__PRIVATE void tk__to_floats_kernel(tk_context *tk, float *out, const int32_t *integers,
                                       int64_t count) {
-    tk__condition_job job = {mask, condition};
-    tk__parallel(tk, count, TK__GRAIN, tk__condition_task, &job);
+    tk__to_floats_job job = {out, integers};
+    tk__parallel(tk, count, TK__GRAIN, tk__to_floats_task, &job);
 }

@@ -61,6 +61,13 @@ TK_API tk_tensor tk_normal(tk_context *tk, tk_shape shape, float mean, float dev
         tk, op, tk__random_tensor(tk, TK__STREAM_OPS, tk__random_normal, shape, mean, deviation));
 }
 
+TK_API double tk_random(tk_context *tk) {
+    if (!tk__enter(tk, __func__) ||
+        !tk__check(tk, !tk->tracer, TK_ERR_ARGUMENT, "a random number cannot be exported"))
+        return 0;
+    return (double)(tk__next_key(tk, TK__STREAM_OPS) >> 11) / 9007199254740992.0; // 2^53
+}
+
 // Starts a public function that looks at one tensor.
 TK__PRIVATE tk__tensor *tk__enter_tensor(tk_context *tk, tk_tensor x, const char *call) {
     return tk__enter(tk, call) ? tk__argument(tk, x, "the tensor") : NULL;

@@ -34,7 +34,7 @@ TK_API tk_tensor tk_where(tk_context *tk, tk_tensor condition, tk_tensor a, tk_t
     if (!mask)
         return TK_NO_TENSOR;
     TK__TRACE(tk, TK__OP_WHERE, tk__no_settings, condition, a, b);
-    tk__condition_kernel(tk, tk__values(mask), (const int32_t *)chooser->data, tk__numel(mask));
+    tk__to_floats_kernel(tk, tk__values(mask), (const int32_t *)chooser->data, tk__numel(mask));
     first = tk__combine(tk, TK__KEEP_IF, first, mask);
     second = tk__combine(tk, TK__KEEP_UNLESS, second, mask);
     return tk__op_end(tk, op, tk__combine(tk, TK__ADD, first, second));

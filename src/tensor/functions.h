@@ -43,6 +43,11 @@ TK__PRIVATE tk_tensor tk__end_with_function(tk_context *tk, tk_scope op, tk__fun
     return tk__op_end(tk, op, tk__apply_function(tk, function, input));
 }
 
+TK_API tk_tensor tk_abs(tk_context *tk, tk_tensor x) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    return tk__end_with_function(tk, op, TK__ABS, 0, 0, x);
+}
+
 TK_API tk_tensor tk_exp(tk_context *tk, tk_tensor x) {
     tk_scope op = tk__op_begin(tk, __func__);
     return tk__end_with_function(tk, op, TK__EXP, 0, 0, x);

@@ -13,8 +13,11 @@ typedef enum tk__op_kind {
     TK__OP_SUB,
     TK__OP_MUL,
     TK__OP_DIV,
+    TK__OP_MAXIMUM, // a, b
+    TK__OP_MINIMUM,
+    TK__OP_CAST,       // x, into the other type
     TK__OP_SCALE,      // x; factor
-    TK__OP_FUNCTION,   // x; function, of a kind up to TK__LEAKY_RELU
+    TK__OP_FUNCTION,   // x; function, of a kind up to TK__ABS
     TK__OP_ACTIVATION, // x; activation
     TK__OP_COMPARE,    // a, b; comparison
     TK__OP_WHERE,      // condition, a, b

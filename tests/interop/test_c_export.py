@@ -173,6 +173,7 @@ def random_ops(tk, seed):
         lambda a, b: tk.scale(tk.relu6(tk.scale(a, 8)), 0.2),
         lambda a, b: tk.add(tk.gelu(a), tk.gelu_tanh(b)),
         lambda a, b: tk.add(tk.silu(a), tk.leaky_relu(b, -0.2)),
+        lambda a, b: tk.sub(tk.maximum(a, b), tk.minimum(tk.abs(a), b)),
         lambda a, b: tk.add(tk.softmax(a, 1), tk.log_softmax(b, -1)),
         lambda a, b: tk.sub(tk.mean(a, **along(1)), tk.max(b, **along(2))),
         lambda a, b: tk.add(tk.scale(tk.sum(a, **along(1, 2)), 0.02), b),

@@ -23,6 +23,10 @@ def test_functions(tk, rng):
 def test_kinks_and_ties(tk, rng):
     x = torch.randint(-2, 8, random_dims(rng)).float()
     compare(tk, tk.relu6, F.relu6, x)
+    compare(tk, tk.abs, torch.abs, x)
+    other = torch.randint(-2, 8, broadcastable(rng, list(x.shape))).float()
+    compare(tk, tk.maximum, torch.maximum, x, other)
+    compare(tk, tk.minimum, torch.minimum, other, x)
     compare(tk, lambda x: tk.leaky_relu(x, 0.2), lambda x: F.leaky_relu(x, 0.2), x)
     bounds = rng.choice([{"min": 0}, {"max": 3}, {"min": -1, "max": 5}])
     options = {name: optional(bound) for name, bound in bounds.items()}

@@ -144,7 +144,9 @@ def test_elementwise_ops(tk, pick):
 
     def forward(a, b, positive, i, j):
         return [
-            *(op(a, b) for op in (tk.add, tk.sub, tk.mul)),
+            concat(tk, [op(a, b) for op in (tk.add, tk.sub, tk.mul, tk.maximum, tk.minimum)], 0),
+            tk.cast(tk.abs(a), lib.TK_DTYPE_I32),
+            tk.cast(i, lib.TK_DTYPE_F32),
             tk.div(b, positive),
             *(op(positive) for op in (tk.exp, tk.log, tk.sqrt)),
             tk.pow(positive, exponent),

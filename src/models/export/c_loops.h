@@ -46,6 +46,8 @@ TK__PRIVATE tk__text tk__c_function(const tk__function *function) {
                           bound.text, bound.text);
     if (function->kind == TK__LEAKY_RELU)
         return tk__format("#1 < 0 ? %s * #1 : #1", parameter.text);
+    if (function->kind == TK__ABS)
+        return tk__format("fabsf(#1)");
     return tk__format("%s(#1)", names[function->kind]);
 }
 

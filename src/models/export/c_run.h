@@ -49,6 +49,12 @@ TK__PRIVATE void tk__c_op(tk__c_program *program, const tk__graph_node *node) {
         tk__c_elementwise(program, node,
                           tk__format("#1 %c #2", "+-*/"[node->kind - TK__OP_ADD]).text);
         break;
+    case TK__OP_MAXIMUM:
+        tk__c_elementwise(program, node, "#1 > #2 || isnan(#1) ? #1 : #2");
+        break;
+    case TK__OP_MINIMUM:
+        tk__c_elementwise(program, node, "#1 < #2 || isnan(#1) ? #1 : #2");
+        break;
     case TK__OP_SCALE:
         tk__c_elementwise(program, node,
                           tk__format("#1 * %s", tk__c_float(settings->factor).text).text);

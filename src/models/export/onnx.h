@@ -67,6 +67,12 @@ TK__PRIVATE int tk__translate_node(tk__translation *t) {
     case TK__OP_MUL:
     case TK__OP_DIV:
         return tk__onnx_op2(onnx, arithmetic[kind - TK__OP_ADD], x, tk__operand(t, 1));
+    case TK__OP_MAXIMUM:
+    case TK__OP_MINIMUM:
+        return tk__onnx_op2(onnx, kind == TK__OP_MAXIMUM ? "Max" : "Min", x, tk__operand(t, 1));
+    case TK__OP_CAST:
+        return tk__onnx_cast(onnx, x,
+                             tk__onnx_type_of(t->graph->values[t->node->outputs[0]].dtype));
     case TK__OP_SCALE:
         return tk__onnx_with(onnx, "Mul", x, (double)settings->factor);
     case TK__OP_FUNCTION:

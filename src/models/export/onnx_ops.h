@@ -83,6 +83,8 @@ TK__PRIVATE int tk__onnx_function(tk__onnx *onnx, tk__function function, int x) 
         tk__onnx_set_float(onnx, "alpha", (double)function.parameter);
         return y;
     }
+    if (function.kind == TK__ABS)
+        return tk__onnx_op1(onnx, "Abs", x);
     static const char *const types[] = {"Exp", "Log", "Sqrt"};
     return tk__onnx_op1(onnx, types[function.kind], x);
 }
