@@ -195,6 +195,7 @@
 
 #include "train/checkpoint_loading.h"
 #include "train/fit.h"
+#include "train/own_archive.h"
 #include "train/run_files.h"
 
 #include "callbacks/hook.h"

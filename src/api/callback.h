@@ -2,6 +2,7 @@
 #pragma once
 
 #include "api/records.h"
+#include "api/sequences.h"
 
 /// Code that hears of a trainer's events or records.
 typedef struct tk_callback tk_callback;
@@ -151,6 +152,14 @@ TK_API bool tk_archive_tensor(tk_archive *archive, const char *name, tk_tensor *
 
 /// The same for all weights of a module other than the trainer's model.
 TK_API bool tk_archive_weights(tk_archive *archive, const char *name, tk_module *module);
+
+/// The same for the rate and the state of an optimizer that is not a trainer's. Its parameters go
+/// by their names in `module`; any from elsewhere go by their places, with their values.
+TK_API bool tk_archive_optimizer(tk_archive *archive, const char *name, tk_optimizer *optimizer,
+                                 tk_module *module);
+
+/// The same for the steps in a ring buffer. It loads into one with the same capacity and fields.
+TK_API bool tk_archive_ring(tk_archive *archive, const char *name, tk_ring *ring);
 
 /// Whether the archive is being loaded, not saved.
 TK_API bool tk_is_loading(const tk_archive *archive);

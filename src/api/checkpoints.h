@@ -63,3 +63,22 @@ typedef struct tk_best_model_callback_desc {
 /// Keeps a copy of the weights that did best, and puts them in the model when the fit is over. It
 /// then logs "best/MONITOR" and "best/batch".
 TK_API tk_callback *tk_best_model_callback(tk_context *tk, const tk_best_model_callback_desc *desc);
+
+/// What a program without a trainer keeps in its checkpoints.
+typedef struct tk_archive_desc {
+    /// Calls tk_archive_weights, tk_archive_optimizer and the like, to save and to load alike.
+    void (*persist)(tk_archive *archive, void *user);
+    void *user;
+} tk_archive_desc;
+
+/// Saves all that `persist` names, and the context's random state, in one file. Missing folders are
+/// made, and an older file is replaced only once the new one is whole. Only rank 0 writes.
+TK_API void tk_save_archive(tk_context *tk, const char *path, const tk_archive_desc *desc);
+
+/// Writes the same bytes to `buffer`, and returns their number. With a NULL buffer it only counts.
+TK_API size_t tk_save_archive_to_memory(tk_context *tk, void *buffer, size_t capacity,
+                                        const tk_archive_desc *desc);
+
+/// Restores them. A damaged file changes nothing; one of another program may fail after some parts
+/// have loaded. With a path, all ranks must call it, and get rank 0's file.
+TK_API void tk_load_archive(tk_context *tk, tk_source source, const tk_archive_desc *desc);
