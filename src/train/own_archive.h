@@ -75,18 +75,6 @@ TK_API bool tk_archive_ring(tk_archive *archive, const char *name, tk_ring *ring
     return is_there;
 }
 
-// A file with one name twice could never be loaded.
-TK__PRIVATE bool tk__check_archived_once(const tk_archive *archive) {
-    for (int64_t i = 0; i < archive->count; i++) {
-        for (int64_t earlier = 0; earlier < i; earlier++) {
-            if (strcmp(archive->entries[i].name, archive->entries[earlier].name) == 0)
-                return tk__fail(archive->tk, TK_ERR_ARGUMENT, "\"%s\" is archived twice",
-                                archive->entries[i].name);
-        }
-    }
-    return true;
-}
-
 TK__PRIVATE bool tk__enter_own_archive(tk_context *tk, const char *call,
                                        const tk_archive_desc *desc) {
     return tk__enter(tk, call) && tk__check_given(tk, desc && desc->persist, "persist");
@@ -96,12 +84,9 @@ TK__PRIVATE void tk__persist_own(tk_archive *archive, const tk_archive_desc *des
     tk_context *tk = archive->tk;
     const char *call = tk->call;
     archive->prefix = tk__format("own.");
-    desc->persist(archive, desc->user);
-    if (!tk__enter(tk, call) || !tk__check_archived_once(archive))
-        return;
-    archive->prefix = tk__format("random.");
-    tk__archive_array(archive, "seed", TK_DTYPE_I64, &tk->random.seed, 1);
-    tk__archive_array(archive, "draws", TK_DTYPE_I64, tk->random.draws, TK__STREAM_COUNT);
+    tk__run_persist(archive, desc->persist, desc->user);
+    if (tk__enter(tk, call))
+        tk__persist_random(archive);
 }
 
 TK_API void tk_save_archive(tk_context *tk, const char *path, const tk_archive_desc *desc) {

@@ -33,8 +33,8 @@ TK__PRIVATE void tk__persist_optimizer(tk_archive *archive, const tk__weight_lis
     tk__archive_text(archive, "type", saved.text, sizeof saved.text);
     if (strcmp(saved.text, type) != 0)
         tk__raise(archive->tk, TK_ERR_SHAPE,
-                  "\"%s\" is of another run: it was trained with %.40s, not %s; ignore_keys can "
-                  "leave out \"optimizer\"",
+                  "\"%s\" is of another run: it was trained with %.40s, not %s; a trainer's "
+                  "ignore_keys can leave out \"optimizer\"",
                   archive->input->name, saved.text, type);
     tk__archive_array(archive, "lr", TK_DTYPE_F64, &optimizer->settings.lr, 1);
     for (int i = 0; i < optimizer->count; i++) {
@@ -77,13 +77,18 @@ TK__PRIVATE void tk__persist_pairs(tk_archive *archive, tk__metric_state *state)
                     sizeof count);
 }
 
-// The random streams, the evaluators and the metrics' sums. Any values will do, so none is checked.
-TK__PRIVATE void tk__persist_counters(tk_archive *archive, tk_trainer *trainer) {
+// Leaves the prefix at "random.".
+TK__PRIVATE void tk__persist_random(tk_archive *archive) {
     tk_context *tk = archive->tk;
     archive->prefix = tk__format("random.");
     tk__archive_count(archive, "seed", &tk->random.seed);
     tk__archive_count(archive, "weight_draws", &tk->random.draws[TK__STREAM_WEIGHTS]);
     tk__archive_count(archive, "op_draws", &tk->random.draws[TK__STREAM_OPS]);
+}
+
+// The random streams, the evaluators and the metrics' sums. Any values will do, so none is checked.
+TK__PRIVATE void tk__persist_counters(tk_archive *archive, tk_trainer *trainer) {
+    tk__persist_random(archive);
     if (trainer->train_loader)
         tk__archive_count(archive, "loader", &trainer->train_loader->recipe.key);
     archive->prefix = tk__format("trainer.");
@@ -112,6 +117,20 @@ TK__PRIVATE bool tk__persists_here(const tk_archive *archive, const tk_callback 
            !(is_of_files && callback->trainer->team.stage > 0);
 }
 
+// Refuses a name that `persist` saves twice, since that file could never be loaded.
+TK__PRIVATE void tk__run_persist(tk_archive *archive, void (*persist)(tk_archive *, void *),
+                                 void *user) {
+    int64_t first = archive->count;
+    persist(archive, user);
+    for (int64_t i = first; i < archive->count; i++) {
+        const char *name = archive->entries[i].name;
+        for (int64_t earlier = first; earlier < i; earlier++) {
+            if (strcmp(name, archive->entries[earlier].name) == 0)
+                tk__raise(archive->tk, TK_ERR_ARGUMENT, "\"%s\" is archived twice", name);
+        }
+    }
+}
+
 // Callbacks of one name are told apart by their order.
 TK__PRIVATE void tk__persist_callbacks(tk_archive *archive, const tk_trainer *trainer) {
     TK__FOR_CALLBACKS (callback, trainer) {
@@ -121,7 +140,7 @@ TK__PRIVATE void tk__persist_callbacks(tk_archive *archive, const tk_trainer *tr
             earlier += strcmp(other->name, callback->name) == 0;
         archive->prefix = tk__format("callback.%s.%d.", callback->name, earlier);
         if (tk__persists_here(archive, callback) && tk__enter(archive->tk, callback->name))
-            callback->desc.persist(archive, callback->desc.user);
+            tk__run_persist(archive, callback->desc.persist, callback->desc.user);
     }
 }
 

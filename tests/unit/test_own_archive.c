@@ -142,7 +142,17 @@ TEST(an_own_archive_names_what_does_not_fit) {
     tk_save_weights(self.model, path);
     tk_load_archive(tk, TK_FILE(path), &desc);
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "load it with tk_load_weights");
-    tk_save_checkpoint(tk_trainer_create(tk, &(tk_trainer_desc){.model = self.model}), path);
+    tk_trainer *trainer = tk_trainer_create(tk, &(tk_trainer_desc){.model = self.model});
+    tk_save_checkpoint(trainer, path);
     tk_load_archive(tk, TK_FILE(path), &desc);
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "load it with tk_load_checkpoint");
+}
+
+TEST(a_callback_cannot_archive_a_name_twice) {
+    loop self = new_loop(tk);
+    tk_trainer *trainer = tk_trainer_create(tk, &(tk_trainer_desc){.model = self.model});
+    tk_callback_desc twice = {.persist = persist_twice, .user = &self};
+    tk_add_callback(trainer, tk_callback_create(tk, &twice));
+    tk_save_checkpoint_to_memory(trainer, NULL, 0);
+    CHECK_ERROR(tk, TK_ERR_ARGUMENT, "\"callback.Callback.0.steps\" is archived twice");
 }
