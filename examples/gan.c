@@ -30,8 +30,9 @@ typedef struct gan {
 } gan;
 
 // An optimizer changes only the parameters that it was given.
-static tk_optimizer *optimizer_of(tk_context *tk, tk_module *model, const tk_run_flags *run) {
-    tk_optimizer *optimizer = tk_adamw(tk, &(tk_adamw_desc){.lr = run->learning_rate,
+static tk_optimizer *optimizer_of(tk_context *tk, tk_module *model, double lr,
+                                  const tk_run_flags *run) {
+    tk_optimizer *optimizer = tk_adamw(tk, &(tk_adamw_desc){.lr = lr,
                                                             .beta1 = run->adam_beta1,
                                                             .beta2 = run->adam_beta2,
                                                             .epsilon = run->adam_epsilon,
@@ -45,8 +46,9 @@ static gan new_gan(tk_context *tk, const tk_run_flags *run) {
     gan self = {.tk = tk};
     self.generator = tk_mlp(tk, &(tk_mlp_desc){.inputs = NOISE, .hidden = {64, 64}, .outputs = 2});
     self.critic = tk_mlp(tk, &(tk_mlp_desc){.inputs = 2, .hidden = {64, 64}, .outputs = 1});
-    self.generator_optimizer = optimizer_of(tk, self.generator, run);
-    self.critic_optimizer = optimizer_of(tk, self.critic, run);
+    // A generator that outruns its critic tends to put all its points in one place.
+    self.generator_optimizer = optimizer_of(tk, self.generator, run->learning_rate / 4, run);
+    self.critic_optimizer = optimizer_of(tk, self.critic, run->learning_rate, run);
     return self;
 }
 
@@ -63,10 +65,12 @@ static tk_tensor fake_points(const gan *self, int count) {
     return tk_forward(self->generator, tk_normal(self->tk, TK_SHAPE(count, NOISE), 0, 1));
 }
 
-// How far the critic is from the verdict 1 (real) or 0 (fake) on all these points.
+// How far the critic is from the verdict 1 (real) or 0 (fake) on all these points. It sees them
+// blurred, so that real and fake ones overlap, and its gradient leads from one kind to the other.
 static tk_tensor loss_of_verdict(const gan *self, tk_tensor points, float verdict) {
     tk_context *tk = self->tk;
-    tk_tensor logits = tk_forward(self->critic, points);
+    tk_tensor blur = tk_normal(tk, tk_shape_of(tk, points), 0, 0.15f);
+    tk_tensor logits = tk_forward(self->critic, tk_add(tk, points, blur));
     return tk_binary_cross_entropy(tk, logits, tk_full(tk, tk_shape_of(tk, logits), verdict), NULL);
 }
 
