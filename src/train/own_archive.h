@@ -3,6 +3,7 @@
 
 #include "data/ring.h"
 #include "train/checkpoint.h"
+#include "train/checkpoint_loading.h"
 
 TK_API bool tk_archive_optimizer(tk_archive *archive, const char *name, tk_optimizer *optimizer,
                                  tk_module *module) {
