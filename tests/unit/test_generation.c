@@ -172,7 +172,7 @@ TEST(generation_in_batches_equals_one_at_a_time) {
     tk_tensor together[4], alone;
     for (int variant = 0; variant < 4; variant++) {
         tk_generate_desc desc = {.temperature = variant >= 2, .batch_size = variant % 2 * 2};
-        desc.end_tokens[0] = (tk_optional){variant == 2, 5};
+        desc.end_tokens[0] = (tk_optional){.set = variant == 2, .value = 5};
         tk_generate(model, prompts, 4, together, &desc);
         for (int i = 0; i < 3; i++) {
             tk_generate(model, &prompts[i], 1, &alone, &desc);
