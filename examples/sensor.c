@@ -141,9 +141,9 @@ static tk_module *make_model(tk_context *tk, int classes) {
     tk_module *layers[] = {
         tk_batch_norm_layer(tk, &(tk_batch_norm_layer_desc){.channels = AXES}),
         tk_conv1d_layer(tk, &(tk_conv1d_layer_desc){AXES, 8, .kernel = 5, .stride = 2}),
-        tk_activation_layer(tk, TK_ACT_RELU), // [N, 8, 23]
+        tk_activation_layer(tk, TK_ACTIVATION_RELU), // [N, 8, 23]
         tk_conv1d_layer(tk, &(tk_conv1d_layer_desc){8, 16, .kernel = 5, .stride = 2}),
-        tk_activation_layer(tk, TK_ACT_RELU), // [N, 16, 10]
+        tk_activation_layer(tk, TK_ACTIVATION_RELU), // [N, 16, 10]
         tk_global_avg_pool_layer(tk),
         tk_linear_layer(tk, &(tk_linear_layer_desc){.inputs = 16, .outputs = classes}),
     };

@@ -79,7 +79,7 @@ static tk_module *make_model(tk_context *tk, const tk_encoder *encoder) {
 // Prints the scores, and logs them if there is a trainer.
 static void score(tk_context *tk, const tk_encoder *encoder, tk_module *model, tk_dataset *set,
                   tk_trainer *trainer) {
-    if (tk_encoder_info_of(encoder).task == TK_PROBLEM_REGRESSION) {
+    if (tk_encoder_info_of(encoder).problem == TK_PROBLEM_REGRESSION) {
         tk_regression_scores scores = tk_score_regression(encoder, model, set);
         tk_log_metric(trainer, "eval/mse", scores.mse);
         tk_log_metric(trainer, "eval/mae", scores.mae);
@@ -231,7 +231,7 @@ int main(int argc, char **argv) {
         return 2;
     }
     given.data.seed = (uint64_t)run.seed;
-    given.data.encoder.task = given.task;
+    given.data.encoder.problem = given.task;
     char folder[PATH_SIZE];
     if (!run.output_dir && given.data.source.path) { // named after the file, and never resumed
         const char *slash = strrchr(given.data.source.path, '/');

@@ -21,7 +21,7 @@ typedef struct tk_rows {
 
 typedef struct tk_encoder_desc {
     const char *label; ///< the column to predict, in any case
-    tk_problem task;
+    tk_problem problem;
     int max_categories; ///< of a column, the most frequent; default 100
     int word_buckets;   ///< inputs for a text column; default: 64 to 4096, by the amount of text
     bool keep_ids;      ///< also uses the columns that seem only to name or to number the rows
@@ -33,7 +33,7 @@ TK_API tk_encoder *tk_fit_encoder(const tk_table *table, tk_rows rows, const tk_
 typedef struct tk_encoder_info {
     int inputs;
     int outputs; ///< the number of classes, or 1
-    tk_problem task;
+    tk_problem problem;
     double label_mean; ///< in regression, the label is label_mean + label_deviation * output
     double label_deviation;
 } tk_encoder_info;

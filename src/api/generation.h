@@ -7,12 +7,12 @@
 #define TK_MAX_END_TOKENS 8
 
 /// When a beam search stops, once as many beams have ended as it keeps.
-typedef enum tk_early_stopping {
-    TK_EARLY_STOPPING_DEFAULT, ///< the model's, or else the next
-    TK_EARLY_STOPPING_GUESS, ///< when no beam would beat them if it ended now; transformers' False
-    TK_EARLY_STOPPING_AT_ONCE, ///< transformers' True
-    TK_EARLY_STOPPING_NEVER    ///< when no beam can beat them at any length
-} tk_early_stopping;
+typedef enum tk_beam_stopping {
+    TK_BEAM_STOP_DEFAULT, ///< the model's, or else the next
+    TK_BEAM_STOP_GUESS,   ///< when no beam would beat them if it ended now; transformers' False
+    TK_BEAM_STOP_AT_ONCE, ///< transformers' True
+    TK_BEAM_STOP_NEVER    ///< when no beam can beat them at any length
+} tk_beam_stopping;
 
 /// What is left at zero comes from a pretrained model's generation_config.json, or else from its
 /// config.json, before the defaults given here. A token of -1 turns the model's off.
@@ -32,7 +32,7 @@ typedef struct tk_generate_desc {
     int num_beams; ///< above 1, a beam search
     tk_optional
         length_penalty; ///< a beam's score is divided by its length to this power; default 1
-    tk_early_stopping early_stopping;
+    tk_beam_stopping early_stopping;
 
     double repetition_penalty;        ///< above 1, makes the tokens so far less likely
     tk_optional no_repeat_ngram_size; ///< no run of this many tokens comes twice

@@ -18,7 +18,7 @@ TK_API const char *tk_npy_name(const tk_npy *file, int index);
 TK_API tk_array tk_npy_array(tk_npy *file, const char *name);
 
 /// The same as a tensor, in one call. An integer that does not fit 32 bits is an error.
-TK_API tk_tensor tk_load_npy(tk_context *tk, tk_source source, const char *name);
+TK_API tk_tensor tk_read_npy_tensor(tk_context *tk, tk_source source, const char *name);
 
 /// A tensor's values as an array to save, valid until the innermost scope ends.
 TK_API tk_array tk_array_of_tensor(tk_context *tk, const char *name, tk_tensor x);

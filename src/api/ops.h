@@ -69,14 +69,14 @@ TK_API tk_tensor tk_cast(tk_context *tk, tk_tensor x, tk_dtype dtype);
 
 /// Names an activation, for layers and models.
 typedef enum tk_activation {
-    TK_ACT_RELU,
-    TK_ACT_SIGMOID,
-    TK_ACT_TANH,
-    TK_ACT_GELU,
-    TK_ACT_GELU_TANH,
-    TK_ACT_SILU,
-    TK_ACT_RELU6,
-    TK_ACT_LEAKY_RELU ///< with the slope 0.01
+    TK_ACTIVATION_RELU,
+    TK_ACTIVATION_SIGMOID,
+    TK_ACTIVATION_TANH,
+    TK_ACTIVATION_GELU,
+    TK_ACTIVATION_GELU_TANH,
+    TK_ACTIVATION_SILU,
+    TK_ACTIVATION_RELU6,
+    TK_ACTIVATION_LEAKY_RELU ///< with the slope 0.01
 } tk_activation;
 
 /// max(x, 0).

@@ -17,7 +17,7 @@ typedef struct tk_trainer tk_trainer;
 #define TK_MAX_EVALUATORS 16
 
 /// A microbatch size that starts as the batch size, and halves whenever memory runs out.
-#define TK_AUTO (-1)
+#define TK_AUTO_MICROBATCH (-1)
 
 /// Adapts the names of a batch or of outputs: first the renames, then the function.
 typedef struct tk_mapping {
@@ -49,7 +49,8 @@ typedef struct tk_trainer_desc {
 
     /// Joins this many batches for one optimizer step. The trainer's time counts them as one.
     int accumulation_steps;
-    int microbatch_size;   ///< the most samples in one forward pass, or TK_AUTO; default: a batch
+    /// The most samples in one forward pass, or TK_AUTO_MICROBATCH; default: a batch.
+    int microbatch_size;
     int device_iterations; ///< optimizer steps in each batch, which grows by this factor
     double loss_scale;     ///< multiplies the loss for backward, and divides the gradients after it
     tk_optional sanity_batches; ///< evaluated before training, to fail early; default 2

@@ -74,7 +74,8 @@ TK__PRIVATE void tk__oom_observer_event(tk_state *state, tk_event event, void *u
     if (event == TK_EVENT_FAILURE && !self->has_reported && strstr(state->error, "out of memory"))
         tk__report_oom(self, state->error, 0);
     self->has_reported = false;
-    // With TK_AUTO a later failure replaces the files, so they are finished only when the fit is.
+    // With TK_AUTO_MICROBATCH a later failure replaces the files, so they are finished only when
+    // the fit is.
     if (self->stem && (event == TK_EVENT_FAILURE || event == TK_EVENT_AFTER_FIT)) {
         char *stem = self->stem;
         self->stem = NULL;

@@ -212,7 +212,8 @@ TK__PRIVATE void tk__describe_sequence(const tk__describer *to) {
 // module could not be built again.
 TK__PRIVATE void tk__describe_module(tk__describer to, const tk_module *module) {
     to.module = module;
-    const char *name = module->as_epilogue.activation != TK_ACT_RELU ? "Activation" : module->type;
+    const char *name =
+        module->as_epilogue.activation != TK_ACTIVATION_RELU ? "Activation" : module->type;
     const tk__saved_type *type = tk__find_saved_type(name);
     bool is_built_in = module->recipe && type;
     if (!tk__check_describable(&to, is_built_in || module->fields,

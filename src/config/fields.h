@@ -1,8 +1,8 @@
 // From settings to the members of a struct, as its table of fields says. Configs and flags share
 // this.
 //
-// Two private uses of `choices`: an integer that has it also takes that word, for TK_AUTO, and an
-// optional that has it is a boolean.
+// Two private uses of `choices`: an integer that has it also takes that word, for
+// TK_AUTO_MICROBATCH, and an optional that has it is a boolean.
 #pragma once
 
 #include "config/settings.h"
@@ -98,7 +98,7 @@ TK__PRIVATE bool tk__setting_number(tk__config_reader *reader, const tk__setting
             setting->is_untyped || setting->kind == TK__JSON_BOOLEAN ? tk__truth_of(text) : -1;
         return *number >= 0 || tk__expected_setting(reader, setting, "true or false");
     }
-    *number = TK_AUTO;
+    *number = TK_AUTO_MICROBATCH;
     if (field->choices && strcmp(text, field->choices) == 0)
         return true;
     bool is_whole = tk__is_whole_field(field);

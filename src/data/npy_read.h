@@ -153,7 +153,7 @@ TK_API tk_array tk_npy_array(tk_npy *file, const char *name) {
     return slot ? slot->array : none;
 }
 
-TK_API tk_tensor tk_load_npy(tk_context *tk, tk_source source, const char *name) {
+TK_API tk_tensor tk_read_npy_tensor(tk_context *tk, tk_source source, const char *name) {
     tk_scope op = tk__op_begin(tk, __func__);
     tk_npy *file = tk__open_npy(tk, source);
     const tk__npy_slot *slot = tk__unpack_npy(tk, file, name);

@@ -32,8 +32,8 @@ TK__TASK(tk__channel_sums_task, tk__channel_job) {
         const float *dy = job->dy ? job->dy + first * channels : NULL;
         if (job->extra) {
             float *gated = job->out + first * channels;
-            tk__simd(job->tk, activate_backward)(TK_ACT_RELU, gated, job->extra + first * channels,
-                                                 dy, rows * channels);
+            tk__simd(job->tk, activate_backward)(
+                TK_ACTIVATION_RELU, gated, job->extra + first * channels, dy, rows * channels);
             dy = gated;
         }
         if (dy)

@@ -19,7 +19,7 @@ TK__PRIVATE tk__conv_output tk__bare_output(float *c) {
 
 // The kernels apply the bias and a ReLU themselves, in registers.
 TK__PRIVATE bool tk__ends_in_relu(const tk__conv_output *out) {
-    return out->product.activated && out->product.activation == TK_ACT_RELU;
+    return out->product.activated && out->product.activation == TK_ACTIVATION_RELU;
 }
 
 // Does the rest to `columns` channels of neighbouring pixels, from `values` on. `job` is the

@@ -6,8 +6,9 @@
 // Whether the gradient is worked out from the activation's output, which the next layer keeps
 // anyway, rather than from its input.
 TK__PRIVATE bool tk__saves_output(tk_activation kind) {
-    return kind == TK_ACT_RELU || kind == TK_ACT_SIGMOID || kind == TK_ACT_TANH ||
-           kind == TK_ACT_RELU6 || kind == TK_ACT_LEAKY_RELU;
+    return kind == TK_ACTIVATION_RELU || kind == TK_ACTIVATION_SIGMOID ||
+           kind == TK_ACTIVATION_TANH || kind == TK_ACTIVATION_RELU6 ||
+           kind == TK_ACTIVATION_LEAKY_RELU;
 }
 
 typedef struct tk__activation_job {
@@ -30,7 +31,7 @@ TK__TASK(tk__activation_task, tk__activation_job) {
 TK__PRIVATE void tk__activation_kernel(tk_context *tk, tk_activation kind, float *out,
                                        const float *x, const float *grad, int64_t count) {
     tk__activation_job job = {tk, kind, out, x, grad};
-    tk__parallel(tk, count, kind == TK_ACT_RELU ? 2 * TK__GRAIN : TK__GRAIN / 2,
+    tk__parallel(tk, count, kind == TK_ACTIVATION_RELU ? 2 * TK__GRAIN : TK__GRAIN / 2,
                  tk__activation_task, &job);
 }
 

@@ -27,7 +27,7 @@ TK__PRIVATE void tk__gemm_rows(const tk__gemm_plan *plan, const float *packed,
     int64_t c_rows[TK__BLOCK_ROWS];
     tk__axis_offsets(&gemm->a_rows, first, count, a_rows);
     tk__axis_offsets(&gemm->c_rows, first, count, c_rows);
-    panel->relu = activates && gemm->out.activation == TK_ACT_RELU;
+    panel->relu = activates && gemm->out.activation == TK_ACTIVATION_RELU;
     for (int64_t row = 0; row < count; row += TK__TILE_ROWS) {
         panel->rows = tk__min(TK__TILE_ROWS, count - row);
         for (int64_t r = 0; r < TK__TILE_ROWS; r++) {

@@ -149,7 +149,7 @@ TK__PRIVATE void tk__run_entropy_tile(tk_context *tk, const tk__token_entropy *j
     const float *states = job->states + job->first_row * job->width;
     const float *weight = job->weight + job->first_class * job->width;
     tk__product_output out = {job->tile, job->bias ? job->bias + job->first_class : NULL, NULL,
-                              TK_ACT_RELU};
+                              TK_ACTIVATION_RELU};
     tk__thin_product logits = {tk,        states, weight, out, job->tile_rows, job->tile_classes,
                                job->width};
     tk__linear_kernel(tk, &logits);

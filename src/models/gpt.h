@@ -49,7 +49,7 @@ TK_API tk_module *tk_gpt(tk_context *tk, const tk_gpt_desc *desc) {
     tk_transformer_block_desc block = TK__ZERO;
     block.width = options.width;
     block.heads = options.heads;
-    block.activation = TK_ACT_GELU_TANH;
+    block.activation = TK_ACTIVATION_GELU_TANH;
     block.causal = true;
     block.dropout = options.dropout;
     block.attention_dropout = options.dropout;

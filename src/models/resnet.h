@@ -87,7 +87,7 @@ TK__PRIVATE void tk__add_resnet_stem(tk_context *tk, tk_module *sequence, int ch
     pool.stride[0] = 2;
     pool.padding[0] = 1;
     tk__add_conv_and_norm(tk, sequence, "conv1", "bn1", channels, width, 7, 2);
-    tk__add_part(sequence, "relu", tk_activation_layer(tk, TK_ACT_RELU));
+    tk__add_part(sequence, "relu", tk_activation_layer(tk, TK_ACTIVATION_RELU));
     tk__add_part(sequence, "maxpool", tk_max_pool2d_layer(tk, &pool));
 }
 

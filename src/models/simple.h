@@ -68,7 +68,7 @@ TK_API tk_module *tk_cnn(tk_context *tk, const tk_cnn_desc *desc) {
         tk_batch_norm_layer_desc norm = {options.channels[i], TK__ZERO, 0};
         tk__append_conv3x3(tk, model, (int)image.dims[0], options.channels[i], 1, true);
         tk__append_layer(model, tk_batch_norm_layer(tk, &norm));
-        tk__append_layer(model, tk_activation_layer(tk, TK_ACT_RELU));
+        tk__append_layer(model, tk_activation_layer(tk, TK_ACTIVATION_RELU));
         tk__append_layer(model, tk_max_pool2d_layer(tk, NULL));
         image = TK_SHAPE(options.channels[i], image.dims[1] / 2, image.dims[2] / 2);
     }
@@ -79,7 +79,7 @@ TK_API tk_module *tk_cnn(tk_context *tk, const tk_cnn_desc *desc) {
                   tk__shape_text(&options.image).text)) {
         int hidden = tk__int_or(options.hidden, 128);
         tk__append_layer(model, tk_flatten_layer(tk));
-        tk__append_hidden(tk, model, (int)features, hidden, TK_ACT_RELU, options.dropout);
+        tk__append_hidden(tk, model, (int)features, hidden, TK_ACTIVATION_RELU, options.dropout);
         tk__append_linear(tk, model, hidden, options.outputs);
     }
     return tk__seal(tk, model, &options, sizeof options);
@@ -92,7 +92,7 @@ TK_API tk_module *tk_simple_model(tk_context *tk, const tk_simple_model_desc *de
     int hidden = tk__int_or(options.hidden, 8);
     tk_module *model = tk__new_layer(tk, "SimpleModel", tk__sequential_forward, NULL, 0);
     tk__append_layer(model, tk_global_avg_pool_layer(tk));
-    tk__append_hidden(tk, model, tk__int_or(options.features, 1), hidden, TK_ACT_RELU, 0);
+    tk__append_hidden(tk, model, tk__int_or(options.features, 1), hidden, TK_ACTIVATION_RELU, 0);
     tk__append_linear(tk, model, hidden, tk__int_or(options.classes, 2));
     tk__append_layer(model, tk_softmax_layer(tk, -1));
     return tk__seal(tk, model, &options, sizeof options);

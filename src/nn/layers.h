@@ -71,7 +71,7 @@ typedef struct tk__activation_info {
 } tk__activation_info;
 
 TK__PRIVATE tk_tensor tk__standard_leaky_relu(tk_context *tk, tk_tensor x) {
-    return tk__activation_op(tk, "tk_leaky_relu", TK_ACT_LEAKY_RELU, x);
+    return tk__activation_op(tk, "tk_leaky_relu", TK_ACTIVATION_LEAKY_RELU, x);
 }
 
 // In the order of tk_activation.

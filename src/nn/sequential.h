@@ -7,7 +7,7 @@
 TK__PRIVATE bool tk__can_fuse(const tk_module *layer, const tk_module *next) {
     return layer->forward_fused && next && next->as_epilogue.activates && tk__is_unwatched(layer) &&
            tk__is_unwatched(next) &&
-           (!layer->fuses_only_relu || next->as_epilogue.activation == TK_ACT_RELU);
+           (!layer->fuses_only_relu || next->as_epilogue.activation == TK_ACTIVATION_RELU);
 }
 
 // Runs a layer, the activation after it and, unless it is NULL, the max pooling after that.

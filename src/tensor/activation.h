@@ -55,31 +55,31 @@ TK__PRIVATE tk_tensor tk__activation_op(tk_context *tk, const char *name, tk_act
 }
 
 TK_API tk_tensor tk_relu(tk_context *tk, tk_tensor x) {
-    return tk__activation_op(tk, __func__, TK_ACT_RELU, x);
+    return tk__activation_op(tk, __func__, TK_ACTIVATION_RELU, x);
 }
 
 TK_API tk_tensor tk_relu6(tk_context *tk, tk_tensor x) {
-    return tk__activation_op(tk, __func__, TK_ACT_RELU6, x);
+    return tk__activation_op(tk, __func__, TK_ACTIVATION_RELU6, x);
 }
 
 TK_API tk_tensor tk_sigmoid(tk_context *tk, tk_tensor x) {
-    return tk__activation_op(tk, __func__, TK_ACT_SIGMOID, x);
+    return tk__activation_op(tk, __func__, TK_ACTIVATION_SIGMOID, x);
 }
 
 TK_API tk_tensor tk_tanh(tk_context *tk, tk_tensor x) {
-    return tk__activation_op(tk, __func__, TK_ACT_TANH, x);
+    return tk__activation_op(tk, __func__, TK_ACTIVATION_TANH, x);
 }
 
 TK_API tk_tensor tk_gelu(tk_context *tk, tk_tensor x) {
-    return tk__activation_op(tk, __func__, TK_ACT_GELU, x);
+    return tk__activation_op(tk, __func__, TK_ACTIVATION_GELU, x);
 }
 
 TK_API tk_tensor tk_gelu_tanh(tk_context *tk, tk_tensor x) {
-    return tk__activation_op(tk, __func__, TK_ACT_GELU_TANH, x);
+    return tk__activation_op(tk, __func__, TK_ACTIVATION_GELU_TANH, x);
 }
 
 TK_API tk_tensor tk_silu(tk_context *tk, tk_tensor x) {
-    return tk__activation_op(tk, __func__, TK_ACT_SILU, x);
+    return tk__activation_op(tk, __func__, TK_ACTIVATION_SILU, x);
 }
 
 // tk__softmax_kernel or tk__log_softmax_kernel.

@@ -58,7 +58,7 @@ TK__PRIVATE void tk__multiply_out(tk_context *tk, tk__deferred_logits *self) {
     tk__start_stopwatch(tk, &stopwatch);
     tk__forget_pass(tk, &self->pass);
     float *values = tk__new_floats(tk, p->rows * p->columns);
-    tk__product_output out = {values, self->operands[TK__BIAS], NULL, TK_ACT_RELU};
+    tk__product_output out = {values, self->operands[TK__BIAS], NULL, TK_ACTIVATION_RELU};
     tk__thin_product product = {
         tk,      self->operands[TK__LEFT], self->operands[TK__RIGHT], out, p->rows, p->columns,
         p->depth};

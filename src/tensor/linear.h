@@ -12,7 +12,7 @@ typedef struct tk__epilogue {
     tk_activation activation;
 } tk__epilogue;
 
-static const tk__epilogue tk__no_epilogue = {false, TK_ACT_RELU};
+static const tk__epilogue tk__no_epilogue = {false, TK_ACTIVATION_RELU};
 
 // The places of a product's operands in a node, both among the inputs and the saved blocks.
 enum {

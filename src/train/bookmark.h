@@ -158,7 +158,7 @@ TK__PRIVATE void tk__take_bookmark(tk_trainer *trainer, const tk__bookmark *load
     trainer->team.stops =
         loaded->stops && strcmp(loaded->duration.text, tk__time_text(trainer->duration).text) == 0;
     tk__atomic_store(&trainer->stops, trainer->team.stops);
-    if (trainer->desc.microbatch_size == TK_AUTO)
+    if (trainer->desc.microbatch_size == TK_AUTO_MICROBATCH)
         state->microbatch_size =
             (int)tk__min(loaded->microbatch_size, trainer->desc.train.batch_size);
     trainer->skipped = loaded->skips.count;

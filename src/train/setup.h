@@ -194,7 +194,8 @@ TK__PRIVATE bool tk__complete_trainer_options(tk_context *tk, tk_trainer_desc *d
     return tk__check_positive(tk, "batch_size", desc->train.batch_size) &&
            tk__check_positive(tk, "accumulation_steps", desc->accumulation_steps) &&
            tk__check_positive(tk, "device_iterations", desc->device_iterations) &&
-           tk__check_range(tk, "microbatch_size", desc->microbatch_size, TK_AUTO, INT_MAX) &&
+           tk__check_range(tk, "microbatch_size", desc->microbatch_size, TK_AUTO_MICROBATCH,
+                           INT_MAX) &&
            tk__check_range(tk, "loss_scale", desc->loss_scale, 1e-30, 1e30) &&
            tk__check_range(tk, "sanity_batches", desc->sanity_batches.value, 0, INT_MAX) &&
            tk__check_range(tk, "progress", desc->progress, TK_PROGRESS_BAR, TK_PROGRESS_NONE) &&

@@ -91,7 +91,7 @@ TK__PRIVATE bool tk__prepares_retry(tk_trainer *trainer, tk__step *step) {
     tk_context *tk = trainer->object.tk;
     if (step->is_uneven && !tk_failed(tk)) {
         trainer->counts_first = true;
-    } else if (tk->error == TK_ERR_MEMORY && trainer->desc.microbatch_size == TK_AUTO) {
+    } else if (tk->error == TK_ERR_MEMORY && trainer->desc.microbatch_size == TK_AUTO_MICROBATCH) {
         if (step->size == 1) {
             tk__extend_error(tk, " (even with a microbatch of one sample)");
             return false;
@@ -131,7 +131,7 @@ TK__PRIVATE void tk__accumulate_gradients(tk_trainer *trainer, int64_t samples) 
     tk_state *state = &trainer->state;
     tk_context *tk = state->tk;
     tk__step step = tk__plan_step(trainer, samples);
-    if (step.size < step.rows || trainer->desc.microbatch_size == TK_AUTO || tk->job)
+    if (step.size < step.rows || trainer->desc.microbatch_size == TK_AUTO_MICROBATCH || tk->job)
         tk__remember_buffers(tk, &step, state->model);
     step.microbatch_scope = tk_scope_begin(tk);
     for (bool tries = !tk_failed(tk); tries; tries = tk__prepares_retry(trainer, &step))

@@ -133,7 +133,7 @@ static void check_npy_file(tk_context *tk, tk_tensor x) {
     tk_save_npy(tk, tk_array_of_tensor(tk, NULL, x), path);
     tk_scope_end(tk, scope);
     tk_drop(tk, x);
-    CHECK(holds(tk, tk_load_npy(tk, TK_FILE(path), NULL), value_at, 1));
+    CHECK(holds(tk, tk_read_npy_tensor(tk, TK_FILE(path), NULL), value_at, 1));
     remove(path);
 }
 

@@ -76,7 +76,7 @@ static void learn_images(tk_context *tk, const char *duration) {
     tk_export_c(model, &sample, "out/net.c", NULL);
     tk_array weight = tk_array_of_tensor(tk, "input", tk_get(tk, &sample, "input"));
     tk_save_npz(tk, &weight, 1, "out/sample.npz", &(tk_npz_desc){.compress = true});
-    tk_tensor again = tk_load_npy(tk, TK_FILE("out/sample.npz"), "input");
+    tk_tensor again = tk_read_npy_tensor(tk, TK_FILE("out/sample.npz"), "input");
     tk_save_npy(tk, tk_array_of_tensor(tk, NULL, again), "out/sample.npy");
 }
 

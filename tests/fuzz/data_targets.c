@@ -111,7 +111,7 @@ static void use_npy(tk_context *tk, input in) {
         if (!accepted(tk))
             continue;
         tk_save_npy_to_memory(tk, array, NULL, 0);
-        touch_tensor(tk, tk_load_npy(tk, source_of(in), name));
+        touch_tensor(tk, tk_read_npy_tensor(tk, source_of(in), name));
         settle(tk);
     }
     use_dataset(tk, tk_npy_dataset(tk, &(tk_npy_dataset_desc){source_of(in)}));

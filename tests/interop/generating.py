@@ -5,9 +5,9 @@ from binding import ffi, lib, optional
 
 RENAMED = {"forced_bos_token_id": "forced_first_token", "forced_eos_token_id": "forced_last_token"}
 EARLY_STOPPING = {
-    False: lib.TK_EARLY_STOPPING_GUESS,
-    True: lib.TK_EARLY_STOPPING_AT_ONCE,
-    "never": lib.TK_EARLY_STOPPING_NEVER,
+    False: lib.TK_BEAM_STOP_GUESS,
+    True: lib.TK_BEAM_STOP_AT_ONCE,
+    "never": lib.TK_BEAM_STOP_NEVER,
 }
 FIELDS = dict(ffi.typeof("tk_generate_desc").fields)
 

@@ -63,7 +63,7 @@ class Run:
         layers = [
             self.tk.conv2d_layer(inputs=2, outputs=5, kernel=[3]),
             self.tk.batch_norm_layer(channels=5),
-            self.tk.activation_layer(lib.TK_ACT_RELU),
+            self.tk.activation_layer(lib.TK_ACTIVATION_RELU),
             self.tk.flatten_layer(),
             self.tk.linear_layer(inputs=80, outputs=3),
         ]

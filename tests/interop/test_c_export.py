@@ -118,7 +118,7 @@ def signal_cnn(tk):
         tk.batch_norm_layer(channels=4),
         tk.conv1d_layer(inputs=4, outputs=6, kernel=5, stride=2, padding=3, dilation=2, groups=2),
         tk.batch_norm_layer(channels=6),
-        tk.activation_layer(lib.TK_ACT_RELU6),
+        tk.activation_layer(lib.TK_ACTIVATION_RELU6),
         tk.flatten_layer(),
         tk.linear_layer(inputs=60, outputs=8, no_bias=True),
         tk.batch_norm_layer(channels=8),
@@ -197,7 +197,7 @@ def random_ops(tk, seed):
 
 MODELS = {
     "mlp": lambda tk: (tk.mlp(inputs=12, hidden=[16, 8], outputs=3, dropout=0.5), [3, 4]),
-    "leaky": lambda tk: (tk.activation_layer(lib.TK_ACT_LEAKY_RELU), [9]),
+    "leaky": lambda tk: (tk.activation_layer(lib.TK_ACTIVATION_LEAKY_RELU), [9]),
     "flatten": lambda tk: (tk.flatten_layer(), [2, 3]),
     "cnn": lambda tk: (
         tk.cnn(image=shape([3, 12, 10]), channels=[4, 6], hidden=8, outputs=5),

@@ -93,7 +93,7 @@ def test_npy_tensors_and_datasets_have_numpys_values(tk, code, tmp_path):
     tk.dataset_get(dataset, 9999, sample)
     assert tk.torch(tk.get(sample, "input")).tolist() == x[9999].tolist()
     assert tk.item(tk.get(sample, "target")) == 9999
-    assert np.array_equal(tk.torch(tk.load_npy({"path": path}, "x")), x)
+    assert np.array_equal(tk.torch(tk.read_npy_tensor({"path": path}, "x")), x)
 
 
 def test_npz_with_zip64_directory_comment_or_nothing(tk, monkeypatch, tmp_path):
@@ -124,5 +124,5 @@ def test_npz_with_zip64_directory_comment_or_nothing(tk, monkeypatch, tmp_path):
 def test_npz_refuses_one_array_and_reads_the_other(tk, x, words):
     data = source(tk, saved(np.savez, bad=x, good=1.5))
     with pytest.raises(RuntimeError, match=f":bad.*{words}"):
-        tk.load_npy(data, "bad")
-    assert tk.item(tk.load_npy(data, "good")) == 1.5
+        tk.read_npy_tensor(data, "bad")
+    assert tk.item(tk.read_npy_tensor(data, "good")) == 1.5

@@ -173,7 +173,9 @@ def test_block_is_pytorchs_decoder_layer(tk, post_norm):
         12, 3, 20, 0, "gelu", batch_first=True, norm_first=not post_norm
     )
     options = {"post_norm": post_norm, "causal": True, "cross_attention": True}
-    ours = tk.transformer_block(width=12, heads=3, hidden=20, activation=lib.TK_ACT_GELU, **options)
+    ours = tk.transformer_block(
+        width=12, heads=3, hidden=20, activation=lib.TK_ACTIVATION_GELU, **options
+    )
     names = ["mlp.up", "mlp.down", "attention_norm", "cross_attention_norm", "mlp_norm"]
     layers = [theirs.linear1, theirs.linear2, theirs.norm1, theirs.norm2, theirs.norm3]
     copy_layers(tk, ours, {n: tuple(p.parameters()) for n, p in zip(names, layers, strict=True)})
@@ -194,7 +196,7 @@ def test_block_is_pytorchs_decoder_layer(tk, post_norm):
 def test_block_in_llamas_style(tk):
     options = {"gated": True, "rms_norm": True, "no_bias": True, "causal": True, "rotary_base": 500}
     ours = tk.transformer_block(
-        width=24, heads=4, key_heads=2, activation=lib.TK_ACT_SILU, **options
+        width=24, heads=4, key_heads=2, activation=lib.TK_ACTIVATION_SILU, **options
     )
     handles = {name: handle for name, (handle, _) in tk.weights(ours).items()}
     w = {name.removesuffix(".weight"): tk.torch(h).requires_grad_() for name, h in handles.items()}

@@ -179,7 +179,7 @@ TWINS = [
                 "hidden": [5],
                 "outputs": 2,
                 "dropout": 0.1,
-                "activation": getattr(lib, f"TK_ACT_{name}"),
+                "activation": getattr(lib, f"TK_ACTIVATION_{name}"),
             },
             nn.Sequential(nn.Linear(6, 5), twin, nn.Dropout(0.1), nn.Linear(5, 2)),
             (3, 6),

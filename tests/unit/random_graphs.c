@@ -81,8 +81,8 @@ static void add_arithmetic(graph *g, int x) {
     int other = some_node(g, shape, 1);
     char sign = "+-*/"[draw(g, 0, 3)];
     if (sign == '/') // by something that stays clear of zero
-        other = ADD(g, activation, ADD(g, activation, other, NONE, NONE, TK_ACT_TANH), NONE, NONE,
-                    TK_ACT_SIGMOID);
+        other = ADD(g, activation, ADD(g, activation, other, NONE, NONE, TK_ACTIVATION_TANH), NONE,
+                    NONE, TK_ACTIVATION_SIGMOID);
     bool swaps = sign != '/' && draw(g, 0, 1);
     ADD(g, arithmetic, swaps ? other : x, swaps ? x : other, NONE, sign);
 }
@@ -137,7 +137,8 @@ static void add_along_axes(graph *g, int x) {
 // Makes the newest node the first of some layers that the sequential container may fuse.
 static void add_layers_after(graph *g, int layer) {
     node *first = &g->nodes[layer];
-    int kind = draw(g, 0, 1) ? TK_ACT_RELU : draw(g, TK_ACT_RELU, TK_ACT_LEAKY_RELU);
+    int kind =
+        draw(g, 0, 1) ? TK_ACTIVATION_RELU : draw(g, TK_ACTIVATION_RELU, TK_ACTIVATION_LEAKY_RELU);
     int last = ADD(g, activation, layer, NONE, NONE, kind);
     tk_shape shape = shape_of(g, last);
     int window = draw(g, 2, 3);
@@ -229,7 +230,7 @@ static void add_step(graph *g, int x) {
     int rank = shape_of(g, x).rank;
     int choice = draw(g, 0, rank == 0 ? 2 : rank == 4 ? 11 : 6);
     if (choice == 0)
-        ADD(g, activation, x, NONE, NONE, draw(g, TK_ACT_RELU, TK_ACT_LEAKY_RELU));
+        ADD(g, activation, x, NONE, NONE, draw(g, TK_ACTIVATION_RELU, TK_ACTIVATION_LEAKY_RELU));
     else if (choice < 3)
         add_arithmetic(g, x);
     else

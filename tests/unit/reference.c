@@ -79,19 +79,19 @@ RUN(activation) {
 
 static double activate(tk_activation kind, double x) {
     switch (kind) {
-    case TK_ACT_RELU:
+    case TK_ACTIVATION_RELU:
         return fmax(x, 0);
-    case TK_ACT_RELU6:
+    case TK_ACTIVATION_RELU6:
         return fmin(fmax(x, 0), 6);
-    case TK_ACT_LEAKY_RELU:
+    case TK_ACTIVATION_LEAKY_RELU:
         return x > 0 ? x : 0.01 * x;
-    case TK_ACT_SIGMOID:
+    case TK_ACTIVATION_SIGMOID:
         return 1 / (1 + exp(-x));
-    case TK_ACT_TANH:
+    case TK_ACTIVATION_TANH:
         return tanh(x);
-    case TK_ACT_GELU:
+    case TK_ACTIVATION_GELU:
         return x * erfc(-x / sqrt(2)) / 2;
-    case TK_ACT_GELU_TANH:
+    case TK_ACTIVATION_GELU_TANH:
         return x * (1 + tanh(sqrt(2 / acos(-1)) * (x + 0.044715 * x * x * x))) / 2;
     default:
         return x / (1 + exp(-x));

@@ -48,7 +48,8 @@ static tk_encoder *encoder_of(tk_context *tk, const char *csv) {
 }
 
 TEST(c_export_has_only_the_kernels_it_needs_and_reuses_its_buffer) {
-    tk_module *model = tk_mlp(tk, &(tk_mlp_desc){4, {10, 10, 10, 10, 10}, 2, TK_ACT_RELU, 0.5f});
+    tk_module *model =
+        tk_mlp(tk, &(tk_mlp_desc){4, {10, 10, 10, 10, 10}, 2, TK_ACTIVATION_RELU, 0.5f});
     const char *text = text_of(tk, model, TK_SHAPE(7, 4), (tk_c_export_desc){.name = "Net_2"});
     CHECK(strstr(text, "#define NET_2_INPUT_SIZE 4\n#define NET_2_OUTPUT_SIZE 2\n"));
     CHECK(strstr(text, "#define NET_2_WORK_SIZE 20\n") && strstr(text, "void Net_2_run("));

@@ -55,11 +55,11 @@ static void fold_each_kind(tk_context *tk) {
     };
     for (int i = 0; i < COUNT_OF(convs); i++) {
         tk_module *model = unit(tk, tk_conv2d_layer(tk, &convs[i]), convs[i].outputs,
-                                i == 3 ? TK_ACT_SILU : TK_ACT_RELU);
+                                i == 3 ? TK_ACTIVATION_SILU : TK_ACTIVATION_RELU);
         check_folding(tk, model, S(2, convs[i].inputs, 9, 11), convs[i].groups != 2);
     }
     tk_module *deep = tk_conv1d_layer(tk, &(tk_conv1d_layer_desc){.inputs = 300, .outputs = 5});
-    check_folding(tk, unit(tk, deep, 5, TK_ACT_RELU), S(2, 300, 9), true);
+    check_folding(tk, unit(tk, deep, 5, TK_ACTIVATION_RELU), S(2, 300, 9), true);
 }
 
 TEST(convolutions_take_on_their_norms_in_evaluation) {
@@ -75,7 +75,7 @@ TEST(residual_blocks_fold_their_shortcuts_too) {
 
 TEST(a_norm_is_not_folded_if_it_trains_or_is_watched_or_does_not_fit) {
     tk_conv2d_layer_desc conv = {.inputs = 2, .outputs = 3};
-    tk_module *model = unit(tk, tk_conv2d_layer(tk, &conv), 3, TK_ACT_RELU);
+    tk_module *model = unit(tk, tk_conv2d_layer(tk, &conv), 3, TK_ACTIVATION_RELU);
     tk_tensor x = tk_normal(tk, S(2, 2, 5, 5), 0, 1);
     tk_set_frozen(model, NULL, true);
     CHECK(profile_has(model, tk, x, "batch_norm"));
@@ -85,7 +85,7 @@ TEST(a_norm_is_not_folded_if_it_trains_or_is_watched_or_does_not_fit) {
     tk_set_observed(tk_child(model, "0"), true);
     CHECK(profile_has(model, tk, x, "batch_norm"));
 
-    model = unit(tk, tk_conv2d_layer(tk, &conv), 4, TK_ACT_RELU);
+    model = unit(tk, tk_conv2d_layer(tk, &conv), 4, TK_ACTIVATION_RELU);
     tk_set_training(model, false);
     tk_set_grad_enabled(tk, false);
     tk_forward(model, x);
@@ -102,8 +102,8 @@ static pass train_two_units(size_t memory_limit, int64_t refused) {
     tk_context *tk = tk_create(&(tk_context_desc){
         .threads = 1, .memory_limit = memory_limit, .allocator = counting_allocator(&heap)});
     tk_conv2d_layer_desc conv = {.inputs = 8, .outputs = 8, .kernel = {1}};
-    tk_module *first = unit(tk, tk_conv2d_layer(tk, &conv), 8, TK_ACT_RELU);
-    tk_module *second = unit(tk, tk_conv2d_layer(tk, &conv), 8, TK_ACT_RELU);
+    tk_module *first = unit(tk, tk_conv2d_layer(tk, &conv), 8, TK_ACTIVATION_RELU);
+    tk_module *second = unit(tk, tk_conv2d_layer(tk, &conv), 8, TK_ACTIVATION_RELU);
     tk_module *model = tk_sequential(tk, (tk_module *[]){first, second}, 2);
     tk_tensor x = tk_normal(tk, S(4, 8, 16, 16), 0, 1);
     tk_tensor loss = tk_sum(tk, tk_forward(model, x), NULL);
@@ -142,9 +142,9 @@ TEST(a_layer_stores_its_filters_of_one_dimension_as_the_kernel_reads_them) {
 
 TEST(frozen_convolutions_keep_nothing_for_the_backward_pass) {
     tk_module *conv = tk_conv1d_layer(tk, &(tk_conv1d_layer_desc){.inputs = 1, .outputs = 64});
-    tk_module *layers[] = {conv,
-                           tk_group_norm_layer(tk, &(tk_group_norm_layer_desc){.channels = 64}),
-                           tk_activation_layer(tk, TK_ACT_GELU), tk_global_avg_pool_layer(tk)};
+    tk_module *layers[] = {
+        conv, tk_group_norm_layer(tk, &(tk_group_norm_layer_desc){.channels = 64}),
+        tk_activation_layer(tk, TK_ACTIVATION_GELU), tk_global_avg_pool_layer(tk)};
     tk_module *model = tk_sequential(tk, layers, COUNT_OF(layers));
     tk_set_frozen(model, NULL, true);
     tk_tensor x = tk_normal(tk, S(1, 1, 500), 0, 1);

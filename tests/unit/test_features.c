@@ -83,7 +83,7 @@ TEST(features_are_the_same_whether_or_not_they_are_encoded_ahead) {
         for (int i = 0; i < 2; i++) {
             tk_table *table = table_of(contexts[i], pets);
             tk_encoder_desc desc = {.label = labels[label], .max_categories = 1};
-            desc.task = label == 0 ? TK_PROBLEM_CLASSIFICATION : TK_PROBLEM_REGRESSION;
+            desc.problem = label == 0 ? TK_PROBLEM_CLASSIFICATION : TK_PROBLEM_REGRESSION;
             tk_encoder *encoder = tk_fit_encoder(table, all_rows, &desc);
             tk_rows rows = {(int64_t[]){3, 1, 4, 2, 0, 1}, 6};
             tk_loader_desc loader = {.dataset = tk_encode_table(encoder, table, rows, false)};
@@ -156,9 +156,9 @@ TEST(features_are_fitted_on_the_training_side_without_ids) {
     desc.seed = 1;
     CHECK(!tk_same_encoder(sets.encoder, tk_read_table_sets(tk, &desc).encoder));
     desc.numeric[0] = "userid";
-    desc.encoder.task = TK_PROBLEM_REGRESSION;
+    desc.encoder.problem = TK_PROBLEM_REGRESSION;
     tk_encoder_info info = tk_encoder_info_of(tk_read_table_sets(tk, &desc).encoder);
-    CHECK(info.inputs == 2 && info.outputs == 1 && info.task == TK_PROBLEM_REGRESSION);
+    CHECK(info.inputs == 2 && info.outputs == 1 && info.problem == TK_PROBLEM_REGRESSION);
     desc.ignore[0] = "cod";
     CHECK(!tk_read_training_table(tk, &desc));
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "\"cod\"");
@@ -171,7 +171,7 @@ TEST(features_refuse_what_cannot_be_learnt) {
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "\"x\": constant");
     fit(tk, "x,y\n1,\n2,\n", (tk_encoder_desc){.label = "y"});
     CHECK_ERROR(tk, TK_ERR_FORMAT, "no row with a value");
-    fit(tk, pets, (tk_encoder_desc){.label = "kind", .task = TK_PROBLEM_REGRESSION});
+    fit(tk, pets, (tk_encoder_desc){.label = "kind", .problem = TK_PROBLEM_REGRESSION});
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "regression needs numbers");
     tk_fit_encoder(table_of(tk, pets), (tk_rows){(int64_t[]){5}, 1},
                    &(tk_encoder_desc){.label = "kind"});
@@ -222,7 +222,7 @@ TEST(features_give_a_confusion_matrix_and_predicted_classes) {
 
 TEST(features_give_errors_in_the_labels_units) {
     tk_encoder *encoder = fit(tk, "x,y\n1,100\n3,120\n",
-                              (tk_encoder_desc){.label = "y", .task = TK_PROBLEM_REGRESSION});
+                              (tk_encoder_desc){.label = "y", .problem = TK_PROBLEM_REGRESSION});
     tk_dataset *set = tk_encode_file(encoder, from_text("x,y\n2,114\n4,130\n"), NULL, false);
     tk_module *model = passing_model(tk, encoder);
     tk_regression_scores scores = tk_score_regression(encoder, model, set);

@@ -485,7 +485,7 @@ TEST(an_archives_names_are_never_paths) {
                 memcpy(file + at, escapes[i], length);
         }
         tk_source source = {.path = write_file("arrays.npz", file, size)};
-        CHECK_VALUES(tk, tk_load_npy(tk, source, escapes[i]), 0, 1);
+        CHECK_VALUES(tk, tk_read_npy_tensor(tk, source, escapes[i]), 0, 1);
         CHECK(count_files(scratch_path("")) == 1);
     }
 }

@@ -59,7 +59,8 @@ TEST(image_layers_agree_with_and_without_a_fused_activation) {
         tk_tensor expected = (is_relu ? tk_relu : tk_silu)(tk, tk_forward(layer, apart));
         tk_module *both = tk_sequential(
             tk,
-            (tk_module *[]){layer, tk_activation_layer(tk, is_relu ? TK_ACT_RELU : TK_ACT_SILU)},
+            (tk_module *[]){
+                layer, tk_activation_layer(tk, is_relu ? TK_ACTIVATION_RELU : TK_ACTIVATION_SILU)},
             2);
         tk_tensor y = tk_forward(both, fused);
         CHECK_THAT(has_shape(tk, y, shape) && same_bits(tk, y, expected), "layer %d", kind / 2);

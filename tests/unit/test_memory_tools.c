@@ -180,7 +180,7 @@ TEST(oom_observer_leaves_the_run_alone_even_if_it_cannot_write) {
     for (int i = 0; i < 3; i++) {
         char output[4096] = "";
         tk_context *own = limited_context(900000, output);
-        tk_trainer *trainer = wide_trainer(own, TK_AUTO);
+        tk_trainer *trainer = wide_trainer(own, TK_AUTO_MICROBATCH);
         if (folders[i])
             tk_add_callback(trainer, tk_oom_observer(own, &(tk_oom_observer_desc){
                                                               .folder = scratch_path(folders[i]),

@@ -169,7 +169,8 @@ TEST(blending_moves_parameters_once_and_copies_buffers) {
 
 TEST(an_observed_layer_shows_its_output_and_gradient) {
     for (int checkpoints = 0; checkpoints < 2; checkpoints++) {
-        tk_module *block = SEQUENCE(tk, amplifier(tk, 2), tk_activation_layer(tk, TK_ACT_RELU));
+        tk_module *block =
+            SEQUENCE(tk, amplifier(tk, 2), tk_activation_layer(tk, TK_ACTIVATION_RELU));
         tk_module *model = SEQUENCE(tk, block, amplifier(tk, 3));
         tk_set_activation_checkpointing(block, checkpoints);
         tk_module *layer = tk_child(model, "0.0");
@@ -192,7 +193,7 @@ TEST(an_observed_layer_shows_its_output_and_gradient) {
 static tk_module *noisy_block(tk_context *tk, int width) {
     return SEQUENCE(tk, linear(tk, width, 4 * width),
                     tk_batch_norm_layer(tk, &(tk_batch_norm_layer_desc){.channels = 4 * width}),
-                    tk_activation_layer(tk, TK_ACT_GELU), tk_dropout_layer(tk, 0.3f),
+                    tk_activation_layer(tk, TK_ACTIVATION_GELU), tk_dropout_layer(tk, 0.3f),
                     linear(tk, 4 * width, width));
 }
 

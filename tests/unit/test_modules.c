@@ -214,7 +214,7 @@ TEST(fused_layers_equal_separate_ones) {
     tk_isa isas[4];
     for (int i = available_isas(isas); i-- > 0;) {
         tk_context *own = tk_create(&(tk_context_desc){.threads = 2, .max_isa = isas[i]});
-        for (int kind = TK_ACT_RELU; kind <= TK_ACT_SILU; kind++) {
+        for (int kind = TK_ACTIVATION_RELU; kind <= TK_ACTIVATION_SILU; kind++) {
             tk_module *activation = tk_activation_layer(own, (tk_activation)kind);
             tk_module *linear =
                 tk_linear_layer(own, &(tk_linear_layer_desc){.inputs = 601, .outputs = 37});
@@ -235,7 +235,7 @@ TEST(batch_norm_takes_on_pooling_whatever_its_weights) {
     tk_module *norm = tk_batch_norm_layer(tk, &(tk_batch_norm_layer_desc){.channels = 3});
     tk_module *overlapping =
         tk_max_pool2d_layer(tk, &(tk_pool2d_desc){.kernel = {3}, .stride = {2}, .padding = {1}});
-    tk_module *layers[] = {norm, tk_activation_layer(tk, TK_ACT_RELU), overlapping};
+    tk_module *layers[] = {norm, tk_activation_layer(tk, TK_ACTIVATION_RELU), overlapping};
     tk_assign(tk, tk_weight(norm, "bias"), FLOATS(tk, S(3), -1, 0.5f, 0));
     for (int weight = -1; weight <= 1; weight++) {
         tk_assign(tk, tk_weight(norm, "weight"), FLOATS(tk, S(3), 2, (float)weight, 0.5f));
@@ -258,7 +258,8 @@ TEST(batch_norm_takes_on_any_pooling_after_a_convolution) {
                 tk_conv2d_layer(own,
                                 &(tk_conv2d_layer_desc){.inputs = 2, .outputs = 19, .kernel = {1}}),
                 tk_batch_norm_layer(own, &(tk_batch_norm_layer_desc){.channels = 19}),
-                tk_activation_layer(own, TK_ACT_RELU), tk_max_pool2d_layer(own, &pools[form / 4])};
+                tk_activation_layer(own, TK_ACTIVATION_RELU),
+                tk_max_pool2d_layer(own, &pools[form / 4])};
             tk_set_training(layers[1], form % 2);
             check_fusion_on(own, layers, COUNT_OF(layers), layers[1],
                             form / 2 % 2 ? tk_relu(own, input) : input);

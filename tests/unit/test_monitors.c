@@ -176,7 +176,7 @@ TEST(activation_monitor_sees_between_fused_and_checkpointed_layers) {
     static const float inputs[] = {1, 1, 1, -4, 3, 3, 0, 0, 9, 9, 9, 9};
     static const int32_t labels[] = {0, 1, 2};
     tk_module *layers[] = {tk_linear_layer(tk, &(tk_linear_layer_desc){4, 4, true}),
-                           tk_activation_layer(tk, TK_ACT_RELU)};
+                           tk_activation_layer(tk, TK_ACTIVATION_RELU)};
     tk_assign(tk, tk_weight(layers[0], "weight"),
               FLOATS(tk, TK_SHAPE(4, 4), -1, 0, 0, 0, 0, -1, 0, 0, 0, 0, -1, 0, 0, 0, 0, -1));
     tk_trainer_desc desc = {

@@ -85,7 +85,7 @@ TEST(a_block_with_every_option_has_its_gradient) {
                                          .key_heads = 1,
                                          .head_width = 4,
                                          .hidden = 5,
-                                         .activation = TK_ACT_SILU,
+                                         .activation = TK_ACTIVATION_SILU,
                                          .gated = true,
                                          .rms_norm = true,
                                          .post_norm = true,

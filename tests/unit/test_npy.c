@@ -32,7 +32,7 @@ TEST(npy_keeps_a_tensor_on_disk_and_in_memory) {
     tk_array array = tk_array_of_tensor(tk, NULL, x);
     const char *path = scratch_path("arrays/x.npy");
     tk_save_npy(tk, array, path);
-    CHECK(same_bits(tk, x, tk_load_npy(tk, TK_FILE(path), NULL)));
+    CHECK(same_bits(tk, x, tk_read_npy_tensor(tk, TK_FILE(path), NULL)));
     char bytes[152];
     CHECK(tk_save_npy_to_memory(tk, array, NULL, 0) == sizeof bytes);
     CHECK(tk_save_npy_to_memory(tk, array, bytes, sizeof bytes) == sizeof bytes);
@@ -47,7 +47,7 @@ TEST(npy_keeps_a_tensor_on_disk_and_in_memory) {
 TEST(npy_reads_big_endian_fortran_arrays) {
     contents file = npy_with("{\"shape\":(2L,3L),'fortran_order':True,'descr':'>u2'}\n",
                              "\0\1\0\4\0\2\0\5\0\3\377\377", 12);
-    tk_tensor x = tk_load_npy(tk, in_memory(&file), NULL);
+    tk_tensor x = tk_read_npy_tensor(tk, in_memory(&file), NULL);
     CHECK(has_shape(tk, x, TK_SHAPE(2, 3)));
     CHECK_VALUES(tk, x, 0, 1, 2, 3, 4, 5, 65535);
 }
@@ -76,7 +76,7 @@ TEST(npy_says_what_it_refuses) {
     }
     contents file =
         npy_with("{'descr': '<u4', 'fortran_order': False, 'shape': (1,)}", "\0\0\0\200", 4);
-    tk_load_npy(tk, in_memory(&file), NULL);
+    tk_read_npy_tensor(tk, in_memory(&file), NULL);
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "holds 2147483648, which does not fit");
     tk_npy_dataset(
         tk, &(tk_npy_dataset_desc){.inputs.path = write_file("wide.npy", file.bytes, file.size)});
@@ -112,7 +112,7 @@ TEST(npy_members_never_unpack_past_their_claim) {
     tk_context *reader = tk_create(&(tk_context_desc){.threads = 1});
     for (int i = 0; i < 3 && CHECK(file.size > 122); i++) {
         memcpy(file.bytes + file.size - 122, &claims[i], 8); // in the directory's ZIP64 field
-        tk_load_npy(reader, in_memory(&file), "x");
+        tk_read_npy_tensor(reader, in_memory(&file), "x");
         CHECK_ERROR(reader, TK_ERR_FORMAT, words[i]);
     }
     CHECK(tk_memory(reader).peak_in_use < 100000);

@@ -21,12 +21,12 @@ TEST(op_arithmetic) {
 }
 
 TEST(op_activations) {
-    for (int kind = TK_ACT_RELU; kind <= TK_ACT_SILU; kind++) {
+    for (int kind = TK_ACTIVATION_RELU; kind <= TK_ACTIVATION_SILU; kind++) {
         CHECK_OP_CASES({&activation_op, "s", {S(401)}, {kind}},
                        {&activation_op, "s", {S(2, 3, 5, 1)}, {kind}},
                        {&activation_op, "n", {S(33001)}, {kind}});
     }
-    for (int kind = TK_ACT_RELU6; kind <= TK_ACT_LEAKY_RELU; kind++)
+    for (int kind = TK_ACTIVATION_RELU6; kind <= TK_ACTIVATION_LEAKY_RELU; kind++)
         CHECK_OP_CASES({&activation_op, "s", {S(401)}, {kind}});
     CHECK_OP_CASES({&softmax_op, "n", {S(3, 37)}, {-1, true}},
                    {&softmax_op, "n", {S(2, 5, 3, 3)}, {1, true}},

@@ -164,12 +164,12 @@ static tk_module *model_of(tk_context *tk, const scenario *plan) {
     if (plan->network == CNN) {
         tk_module *layers[4];
         layers[0] = tk_conv2d_layer(tk, &(tk_conv2d_layer_desc){.inputs = 1, .outputs = 3});
-        layers[1] = tk_activation_layer(tk, TK_ACT_TANH);
+        layers[1] = tk_activation_layer(tk, TK_ACTIVATION_TANH);
         layers[2] = tk_flatten_layer(tk);
         layers[3] = tk_linear_layer(tk, &(tk_linear_layer_desc){.inputs = 12, .outputs = 2});
         return tk_sequential(tk, layers, COUNT_OF(layers));
     }
-    tk_module *mlp = tk_mlp(tk, &(tk_mlp_desc){16, {6}, 2, .activation = TK_ACT_TANH});
+    tk_module *mlp = tk_mlp(tk, &(tk_mlp_desc){16, {6}, 2, .activation = TK_ACTIVATION_TANH});
     if (plan->network == MLP)
         return mlp;
     tk_module *model = tk_module_create(tk, &(tk_module_desc){.forward_batch = forward_branches});
@@ -485,11 +485,12 @@ static void run_with_large_activations(tk_context *tk, void *user) {
     tk_dataset *data = tk_array_dataset(
         tk, &(tk_array_dataset_desc){COUNT_OF(zeros),
                                      {{.data = inputs, .shape = TK_SHAPE(1)}, {.data = zeros}}});
-    tk_trainer_desc desc = {tk_mlp(tk, &(tk_mlp_desc){1, {128}, 1, .activation = TK_ACT_TANH}),
-                            {data, .batch_size = 512},
-                            .optimizer = tk_sgd(tk, &(tk_sgd_desc){.lr = 0.01}),
-                            .progress = TK_PROGRESS_NONE,
-                            .microbatch_size = TK_AUTO};
+    tk_trainer_desc desc = {
+        tk_mlp(tk, &(tk_mlp_desc){1, {128}, 1, .activation = TK_ACTIVATION_TANH}),
+        {data, .batch_size = 512},
+        .optimizer = tk_sgd(tk, &(tk_sgd_desc){.lr = 0.01}),
+        .progress = TK_PROGRESS_NONE,
+        .microbatch_size = TK_AUTO_MICROBATCH};
     fit_and_note(tk, &desc, &self->of_rank[tk_rank(tk)]);
     if (tk_rank(tk) == 1)
         self->peak = tk_memory(tk).peak_reserved;

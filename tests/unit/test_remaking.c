@@ -45,7 +45,8 @@ static chain new_chain(tk_context *tk, int kind) {
     if (kind == FUSED_GELU || kind == FUSED_RELU_AND_DROPOUT)
         layers[count++] = wide_layer(tk);
     if (kind >= LONE_GELU && kind <= FUSED_RELU_AND_DROPOUT)
-        layers[count++] = tk_activation_layer(tk, kind > FUSED_GELU ? TK_ACT_RELU : TK_ACT_GELU);
+        layers[count++] =
+            tk_activation_layer(tk, kind > FUSED_GELU ? TK_ACTIVATION_RELU : TK_ACTIVATION_GELU);
     if (kind >= FUSED_RELU_AND_DROPOUT)
         layers[count++] = tk_dropout_layer(tk, 0.3f);
     chain result = {tk_sequential(tk, layers, count), wide_layer(tk),

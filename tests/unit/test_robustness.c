@@ -104,7 +104,7 @@ static tk_module *make_separable(tk_context *tk) {
                                      .groups = i < 2 ? 32 : 4};
         layers[3 * i] = tk_conv2d_layer(tk, &conv);
         layers[3 * i + 1] = tk_batch_norm_layer(tk, &(tk_batch_norm_layer_desc){.channels = 32});
-        layers[3 * i + 2] = tk_activation_layer(tk, TK_ACT_RELU);
+        layers[3 * i + 2] = tk_activation_layer(tk, TK_ACTIVATION_RELU);
     }
     return tk_sequential(tk, layers, COUNT_OF(layers));
 }

@@ -13,7 +13,7 @@ static tk_module *linear(tk_context *tk, int inputs, int outputs) {
 }
 
 static tk_module *small_mlp(tk_context *tk) {
-    return tk_mlp(tk, &(tk_mlp_desc){3, {3, 3}, 2, TK_ACT_TANH, 0.1f});
+    return tk_mlp(tk, &(tk_mlp_desc){3, {3, 3}, 2, TK_ACTIVATION_TANH, 0.1f});
 }
 
 // Writes the config, with ' in place of ".
@@ -42,7 +42,7 @@ static tk_module *round_trip(tk_context *tk, tk_module *model, tk_tensor x) {
 TEST(saved_models_of_every_kind_give_the_same_bits) {
     tk_tensor images = tk_normal(tk, TK_SHAPE(2, 2, 8, 6), 0, 1);
     tk_module *models[] = {
-        tk_mlp(tk, &(tk_mlp_desc){96, {5, 0, 7}, 3, TK_ACT_SILU, 0.25f}),
+        tk_mlp(tk, &(tk_mlp_desc){96, {5, 0, 7}, 3, TK_ACTIVATION_SILU, 0.25f}),
         tk_cnn(tk, &(tk_cnn_desc){TK_SHAPE(2, 8, 6), {3, 2}, 5, 3, 0.1f}),
         tk_simple_model(tk, &(tk_simple_model_desc){2, 3, 4}),
         tk_simple_conv_model(tk, &(tk_simple_conv_model_desc){2, 3}),
@@ -74,7 +74,7 @@ TEST(saved_layers_keep_every_option) {
         tk_adaptive_avg_pool2d_layer(tk, &(tk_adaptive_pool2d_desc){{2, 3}}),
         SEQUENCE(tk_global_avg_pool_layer(tk), SEQUENCE(tk_flatten_layer(tk))),
         tk_sequential(tk, NULL, 0), tk_dropout_layer(tk, 0));
-    for (int activation = TK_ACT_RELU; activation <= TK_ACT_LEAKY_RELU; activation++)
+    for (int activation = TK_ACTIVATION_RELU; activation <= TK_ACTIVATION_LEAKY_RELU; activation++)
         tk_add_child(
             for_images, (char[]){(char)('a' + activation), '"', 0},
             SEQUENCE(linear(tk, 4, 4), tk_activation_layer(tk, (tk_activation)activation)));
@@ -89,9 +89,9 @@ TEST(saved_layers_keep_every_option) {
         tk_gru_layer(tk, &(tk_recurrent_layer_desc){6, 4, 1, 0, false, true}),
         tk_layer_norm_layer(tk, &(tk_norm_layer_desc){4, 0.5, true}),
         tk_rms_norm_layer(tk, &(tk_norm_layer_desc){4, 0.25, false}),
-        tk_transformer_block(tk, &(tk_transformer_block_desc){4, 4, 2, 6, 5, TK_ACT_SILU, true,
-                                                              true, true, 0.5, true, true, 100, 0.7,
-                                                              false, 0.1f, 0.2f, 0.3f}));
+        tk_transformer_block(tk, &(tk_transformer_block_desc){4, 4, 2, 6, 5, TK_ACTIVATION_SILU,
+                                                              true, true, true, 0.5, true, true,
+                                                              100, 0.7, false, 0.1f, 0.2f, 0.3f}));
     round_trip(tk, for_sequences, tk_normal(tk, TK_SHAPE(3, 2, 8), 0, 1));
     CHECK(strstr(read_file(CONFIG).bytes,
                  "\"dropout\": 0.1, \"attention_dropout\": 0.2, \"hidden_dropout\": 0.3"));

@@ -139,7 +139,7 @@ static void starve_once(tk_state *state, tk_event event, void *user) {
 TEST(scores_count_a_retried_batch_once) {
     tk_context *own = tk_create(
         &(tk_context_desc){.threads = 1, .memory_limit = 1 << 26, .print = print_nothing});
-    tk_trainer *trainer = still_run(own, TK_AUTO, false);
+    tk_trainer *trainer = still_run(own, TK_AUTO_MICROBATCH, false);
     int tries = 0;
     add_hook(own, trainer, starve_once, &tries);
     tk_fit(trainer);

@@ -47,7 +47,7 @@ TEST(a_32_bit_program_names_the_files_that_are_too_large) {
             skip_test("this system cannot make so large a file");
             return;
         }
-        tk_load_npy(tk, TK_FILE(path), NULL);
+        tk_read_npy_tensor(tk, TK_FILE(path), NULL);
         CHECK_ERROR(tk, TK_ERR_FILE, "too large for a 32-bit program");
         tk_text_dataset(tk, &(tk_text_dataset_desc){.source.path = path});
         CHECK_ERROR(tk, TK_ERR_FILE, "too large for a 32-bit program");

@@ -57,7 +57,8 @@ static tk_tensor pool_with_gaps(tk_context *tk, tk_tensor x) {
 // These three layers run as one op.
 static tk_tensor norm_and_pool(tk_context *tk, tk_tensor x, tk_pool2d_desc pool) {
     tk_module *layers[] = {tk_batch_norm_layer(tk, &(tk_batch_norm_layer_desc){.channels = 64}),
-                           tk_activation_layer(tk, TK_ACT_RELU), tk_max_pool2d_layer(tk, &pool)};
+                           tk_activation_layer(tk, TK_ACTIVATION_RELU),
+                           tk_max_pool2d_layer(tk, &pool)};
     return tk_forward(tk_sequential(tk, layers, COUNT_OF(layers)), x);
 }
 

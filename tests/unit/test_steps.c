@@ -128,7 +128,7 @@ TEST(device_iterations_change_the_count_of_batches_but_not_the_weights) {
 
 TEST(auto_microbatches_halve_until_they_fit_and_give_the_same_bits) {
     tk_gpt_desc deep = {.layers = 6, .dropout = 0.1f};
-    tk_trainer_desc desc = {.train.batch_size = 23, .microbatch_size = TK_AUTO};
+    tk_trainer_desc desc = {.train.batch_size = 23, .microbatch_size = TK_AUTO_MICROBATCH};
     outcome free_run = train_text(desc, (tk_context_desc){0}, deep);
     CHECK(free_run.microbatch_size == 23);
     outcome tight =
@@ -168,11 +168,11 @@ TEST(a_retried_batch_counts_once_in_buffers_and_metrics) {
     tk_dataset *data = tk_random_image_dataset(
         tk, &(tk_random_dataset_desc){.size = 16, .shape = TK_SHAPE(1, 4, 4)});
     for (int run = 0; run < 2; run++) {
-        tk_trainer *trainer =
-            tk_trainer_create(tk, &(tk_trainer_desc){.model = models[run],
-                                                     .train = {data, 8},
-                                                     .train_metrics = true,
-                                                     .microbatch_size = run ? TK_AUTO : 2});
+        tk_trainer *trainer = tk_trainer_create(
+            tk, &(tk_trainer_desc){.model = models[run],
+                                   .train = {data, 8},
+                                   .train_metrics = true,
+                                   .microbatch_size = run ? TK_AUTO_MICROBATCH : 2});
         tk_add_hook(trainer, &(tk_hook_desc){.event = TK_EVENT_AFTER_LOSS,
                                              .function = exhaust_memory,
                                              .user = &most});

@@ -107,7 +107,7 @@ TEST(backward_frees_intermediates_as_it_passes) {
     tk_tensor x = tk_require_grad(tk, tk_normal(tk, S(1000, 100), 0, 1));
     tk_module *layers[10];
     for (int i = 0; i < COUNT_OF(layers); i++)
-        layers[i] = tk_activation_layer(tk, TK_ACT_TANH);
+        layers[i] = tk_activation_layer(tk, TK_ACTIVATION_TANH);
     tk_module *model = tk_sequential(tk, layers, COUNT_OF(layers));
     const size_t tensor = 400000;
     tk_set_grad_enabled(tk, false);

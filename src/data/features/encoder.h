@@ -205,7 +205,7 @@ TK_API tk_encoder_info tk_encoder_info_of(const tk_encoder *encoder) {
     const tk__feature *label = encoder->features;
     info.inputs = encoder->inputs;
     info.outputs = label->width;
-    info.task = label->levels ? TK_PROBLEM_CLASSIFICATION : TK_PROBLEM_REGRESSION;
+    info.problem = label->levels ? TK_PROBLEM_CLASSIFICATION : TK_PROBLEM_REGRESSION;
     info.label_mean = label->mean;
     info.label_deviation = label->deviation;
     return info;

@@ -223,13 +223,13 @@ TK__PRIVATE void tk__fit_classes(const tk__column_fit *fit, tk__feature *label) 
 }
 
 TK__PRIVATE void tk__fit_label(const tk__column_fit *fit, tk__feature *label) {
-    tk_problem task = fit->options.task;
-    if (!tk__check(fit->tk, fit->is_numeric || task != TK_PROBLEM_REGRESSION, TK_ERR_ARGUMENT,
+    tk_problem problem = fit->options.problem;
+    if (!tk__check(fit->tk, fit->is_numeric || problem != TK_PROBLEM_REGRESSION, TK_ERR_ARGUMENT,
                    "regression needs numbers, but \"%s\" is not numeric", label->name))
         return;
     bool varies;
-    if (!fit->is_numeric || task == TK_PROBLEM_CLASSIFICATION ||
-        (task == TK_PROBLEM_AUTO && tk__looks_like_classes(fit))) {
+    if (!fit->is_numeric || problem == TK_PROBLEM_CLASSIFICATION ||
+        (problem == TK_PROBLEM_AUTO && tk__looks_like_classes(fit))) {
         tk__fit_classes(fit, label);
         varies = label->width > 1;
     } else {
@@ -259,7 +259,8 @@ TK__PRIVATE tk_encoder *tk__start_encoder(tk__column_fit *fit, const tk_table *t
     tk__copy_or_zero(options, desc, sizeof *options);
     fit->table = table;
     if (!tk__check_given(tk, options->label != NULL, "the label's column") ||
-        !tk__check_range(tk, "the task", options->task, TK_PROBLEM_AUTO, TK_PROBLEM_REGRESSION) ||
+        !tk__check_range(tk, "the problem", options->problem, TK_PROBLEM_AUTO,
+                         TK_PROBLEM_REGRESSION) ||
         !tk__check_range(tk, "max_categories", options->max_categories, 0, 1 << 20) ||
         !tk__check_range(tk, "word_buckets", options->word_buckets, 0, 1 << 20))
         return NULL;

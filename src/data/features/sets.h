@@ -23,7 +23,7 @@ TK__PRIVATE void tk__list_columns(const tk_table_sets_desc *desc, tk__listed_col
     }
     // So that a word among the labels is refused with its line.
     tk_column_rule label = {desc->encoder.label, TK_COLUMN_NUMERIC};
-    if (label.name && desc->encoder.task == TK_PROBLEM_REGRESSION)
+    if (label.name && desc->encoder.problem == TK_PROBLEM_REGRESSION)
         listed->rules[listed->count++] = label;
 }
 
@@ -59,7 +59,7 @@ TK__PRIVATE tk_rows tk__rows_of_side(tk_context *tk, const tk_dataset *side) {
 }
 
 // Deals the labelled rows into two sides. A stratified split must know the classes first, so this
-// also settles the task.
+// also settles the problem.
 TK__PRIVATE void tk__split_table_rows(tk_context *tk, tk_table *table, tk_table_sets_desc *options,
                                       tk_rows *train, tk_rows *eval) {
     const char *call = tk->call;
@@ -68,9 +68,9 @@ TK__PRIVATE void tk__split_table_rows(tk_context *tk, tk_table *table, tk_table_
     tk_rows all = TK__ZERO;
     tk_encoder *labels = tk__start_encoder(&fit, table, all, &options->encoder);
     tk_dataset *whole = tk__encode_table(tk, labels, table, all, false);
-    options->encoder.task = tk_encoder_info_of(labels).task;
+    options->encoder.problem = tk_encoder_info_of(labels).problem;
     double fraction = tk__double_or(options->eval_fraction, 0.2);
-    tk_split split = options->encoder.task == TK_PROBLEM_CLASSIFICATION
+    tk_split split = options->encoder.problem == TK_PROBLEM_CLASSIFICATION
                          ? tk_stratified_split(whole, fraction, options->seed)
                          : tk_random_split(whole, fraction, options->seed);
     tk__enter(tk, call);

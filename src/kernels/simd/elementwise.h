@@ -65,19 +65,19 @@ TK__INLINE tk__vec tk__isa(leak)(tk__vec x, tk__vec value, float slope) {
 
 TK__INLINE tk__vec tk__isa(activation)(tk_activation kind, tk__vec x) {
     switch (kind) {
-    case TK_ACT_RELU:
+    case TK_ACTIVATION_RELU:
         return tk__vmax(tk__vset(0.0f), x);
-    case TK_ACT_RELU6:
+    case TK_ACTIVATION_RELU6:
         return tk__isa(clamp)(x, 0, 6);
-    case TK_ACT_LEAKY_RELU:
+    case TK_ACTIVATION_LEAKY_RELU:
         return tk__isa(leak)(x, x, TK__LEAKY_SLOPE);
-    case TK_ACT_SIGMOID:
+    case TK_ACTIVATION_SIGMOID:
         return tk__vsigmoid(x);
-    case TK_ACT_TANH:
+    case TK_ACTIVATION_TANH:
         return tk__vtanh(x);
-    case TK_ACT_GELU:
+    case TK_ACTIVATION_GELU:
         return tk__vmul(x, tk__vnormal_cdf(x, tk__isa(bell)(x)));
-    case TK_ACT_GELU_TANH:
+    case TK_ACTIVATION_GELU_TANH:
         return tk__vmul(x, tk__isa(gelu_gate)(x));
     default:
         return tk__vmul(x, tk__vsigmoid(x));
@@ -95,22 +95,22 @@ TK__INLINE tk__vec tk__isa(activation_gradient)(tk_activation kind, tk__vec save
     tk__vec one = tk__vset(1.0f);
     tk__vec square = tk__vmul(saved, saved);
     switch (kind) {
-    case TK_ACT_RELU:
+    case TK_ACTIVATION_RELU:
         return tk__vif_greater(saved, tk__vset(0.0f), grad, tk__vset(0.0f));
-    case TK_ACT_RELU6:
+    case TK_ACTIVATION_RELU6:
         return tk__isa(clamp_gradient)(saved, 0, 6, grad);
-    case TK_ACT_LEAKY_RELU:
+    case TK_ACTIVATION_LEAKY_RELU:
         return tk__isa(leak)(saved, grad, TK__LEAKY_SLOPE);
-    case TK_ACT_SIGMOID:
+    case TK_ACTIVATION_SIGMOID:
         return tk__vmul(grad, tk__vmul(saved, tk__vsub(one, saved)));
-    case TK_ACT_TANH:
+    case TK_ACTIVATION_TANH:
         return tk__vmul(grad, tk__vsub(one, square));
-    case TK_ACT_GELU: {
+    case TK_ACTIVATION_GELU: {
         tk__vec bell = tk__isa(bell)(saved);
         tk__vec density = tk__vmul(bell, tk__vset(0.398942280f));
         return tk__vmul(grad, tk__vfma(saved, density, tk__vnormal_cdf(saved, bell)));
     }
-    case TK_ACT_GELU_TANH: {
+    case TK_ACTIVATION_GELU_TANH: {
         tk__vec inner = tk__vfma(square, tk__vset(3 * TK__GELU_Q), tk__vset(TK__GELU_P));
         return tk__vmul(grad, tk__isa(gated_slope)(saved, tk__isa(gelu_gate)(saved), inner));
     }
@@ -127,12 +127,12 @@ TK__INLINE void tk__isa(activate_run)(tk_activation kind, float *y, const float 
 // The common kinds have their own loops, with no switch inside and their constants in registers.
 TK__KERNEL void tk__isa(activate)(tk_activation kind, float *y, const float *x, int64_t count) {
     int64_t i = 0;
-    for (; kind == TK_ACT_RELU && i + TK__LANES <= count; i += TK__LANES)
-        tk__vstore(y + i, tk__isa(activation)(TK_ACT_RELU, tk__vload(x + i)));
-    if (kind == TK_ACT_GELU)
-        tk__isa(activate_run)(TK_ACT_GELU, y, x, count);
-    else if (kind == TK_ACT_GELU_TANH)
-        tk__isa(activate_run)(TK_ACT_GELU_TANH, y, x, count);
+    for (; kind == TK_ACTIVATION_RELU && i + TK__LANES <= count; i += TK__LANES)
+        tk__vstore(y + i, tk__isa(activation)(TK_ACTIVATION_RELU, tk__vload(x + i)));
+    if (kind == TK_ACTIVATION_GELU)
+        tk__isa(activate_run)(TK_ACTIVATION_GELU, y, x, count);
+    else if (kind == TK_ACTIVATION_GELU_TANH)
+        tk__isa(activate_run)(TK_ACTIVATION_GELU_TANH, y, x, count);
     else
         tk__isa(activate_run)(kind, y + i, x + i, count - i);
 }
@@ -140,8 +140,8 @@ TK__KERNEL void tk__isa(activate)(tk_activation kind, float *y, const float *x, 
 TK__KERNEL void tk__isa(activate_backward)(tk_activation kind, float *dx, const float *saved,
                                            const float *dy, int64_t count) {
     int64_t i = 0;
-    for (; kind == TK_ACT_RELU && i + TK__LANES <= count; i += TK__LANES)
-        tk__vstore(dx + i, tk__isa(activation_gradient)(TK_ACT_RELU, tk__vload(saved + i),
+    for (; kind == TK_ACTIVATION_RELU && i + TK__LANES <= count; i += TK__LANES)
+        tk__vstore(dx + i, tk__isa(activation_gradient)(TK_ACTIVATION_RELU, tk__vload(saved + i),
                                                         tk__vload(dy + i)));
     for (; i < count; i += TK__LANES) {
         int64_t left = count - i;

@@ -106,20 +106,20 @@ TK__PRIVATE int tk__onnx_activation(tk__onnx *onnx, tk_activation activation, in
     const tk__function relu6 = {TK__CLAMP, 0, 6};
     const tk__function leaky = {TK__LEAKY_RELU, TK__LEAKY_SLOPE, 0};
     switch (activation) {
-    case TK_ACT_RELU:
+    case TK_ACTIVATION_RELU:
         return tk__onnx_op1(onnx, "Relu", x);
-    case TK_ACT_SIGMOID:
+    case TK_ACTIVATION_SIGMOID:
         return tk__onnx_op1(onnx, "Sigmoid", x);
-    case TK_ACT_TANH:
+    case TK_ACTIVATION_TANH:
         return tk__onnx_op1(onnx, "Tanh", x);
-    case TK_ACT_GELU:
-    case TK_ACT_GELU_TANH:
-        return tk__onnx_gelu(onnx, x, activation == TK_ACT_GELU_TANH);
-    case TK_ACT_SILU:
+    case TK_ACTIVATION_GELU:
+    case TK_ACTIVATION_GELU_TANH:
+        return tk__onnx_gelu(onnx, x, activation == TK_ACTIVATION_GELU_TANH);
+    case TK_ACTIVATION_SILU:
         return tk__onnx_op2(onnx, "Mul", x, tk__onnx_op1(onnx, "Sigmoid", x));
-    case TK_ACT_RELU6:
-    case TK_ACT_LEAKY_RELU:
-        return tk__onnx_function(onnx, activation == TK_ACT_RELU6 ? relu6 : leaky, x);
+    case TK_ACTIVATION_RELU6:
+    case TK_ACTIVATION_LEAKY_RELU:
+        return tk__onnx_function(onnx, activation == TK_ACTIVATION_RELU6 ? relu6 : leaky, x);
     }
     return TK__ONNX_NONE;
 }

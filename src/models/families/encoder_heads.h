@@ -18,7 +18,8 @@ TK__PRIVATE tk_tensor tk__read_first_token(tk_context *tk, tk_module *self, tk_t
 
 TK__PRIVATE tk_tensor tk__masked_word_logits(tk_context *tk, tk_module *self, tk_tensor x) {
     const tk__bert_settings *settings = tk__bert_of(self);
-    tk_activation activation = settings->has_gelu_head ? TK_ACT_GELU : settings->block.activation;
+    tk_activation activation =
+        settings->has_gelu_head ? TK_ACTIVATION_GELU : settings->block.activation;
     x = tk__activations[activation].op(tk, tk__forward_child(self, "transform", x));
     x = tk__forward_child(self, "transform_norm", x);
     if (!settings->base.ties_embeddings)

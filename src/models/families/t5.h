@@ -178,8 +178,9 @@ static const tk__family tk__gated_t5_family = {
     NULL, tk__t5_names, NULL, tk__initialize_t5};
 
 TK__PRIVATE void tk__build_t5(tk_context *tk, tk_module *model) {
-    static const tk_activation activations[] = {TK_ACT_RELU, TK_ACT_GELU,      TK_ACT_SILU,
-                                                TK_ACT_RELU, TK_ACT_GELU_TANH, TK_ACT_SILU};
+    static const tk_activation activations[] = {TK_ACTIVATION_RELU,      TK_ACTIVATION_GELU,
+                                                TK_ACTIVATION_SILU,      TK_ACTIVATION_RELU,
+                                                TK_ACTIVATION_GELU_TANH, TK_ACTIVATION_SILU};
     tk__t5_settings *settings = (tk__t5_settings *)model->settings;
     if (!tk__check(
             tk, settings->max_distance > settings->buckets / 2, TK_ERR_ARGUMENT,

@@ -77,10 +77,10 @@ TK__PRIVATE bool tk__may_improve(const tk_generate_desc *options, const tk__requ
                                  const tk__draft *best) {
     if (request->ended < options->num_beams)
         return true;
-    bool gains_by_length = options->early_stopping == TK_EARLY_STOPPING_NEVER &&
+    bool gains_by_length = options->early_stopping == TK_BEAM_STOP_NEVER &&
                            tk__optional_or(options->length_penalty, 1) > 0;
     int64_t length = gains_by_length ? request->max_length : best->length + 1;
-    return options->early_stopping != TK_EARLY_STOPPING_AT_ONCE &&
+    return options->early_stopping != TK_BEAM_STOP_AT_ONCE &&
            tk__final_score(options, request, best->score, length) >
                request->ended_scores[options->num_beams - 1];
 }

@@ -42,8 +42,7 @@ TK__PRIVATE bool tk__check_generate_options(tk_context *tk, const tk_generate_de
            tk__check_range(tk, "num_beams", options->num_beams, 0, 1024) &&
            tk__check_range(tk, "length_penalty", tk__optional_or(options->length_penalty, 1), -10,
                            10) &&
-           tk__check_range(tk, "early_stopping", options->early_stopping, 0,
-                           TK_EARLY_STOPPING_NEVER) &&
+           tk__check_range(tk, "early_stopping", options->early_stopping, 0, TK_BEAM_STOP_NEVER) &&
            tk__check_whole_option(tk, "start_token", options->start_token, 0) &&
            tk__check_whole_option(tk, "forced_first_token", options->forced_first_token, -1) &&
            tk__check_whole_option(tk, "forced_last_token", options->forced_last_token, -1) &&
@@ -109,12 +108,12 @@ TK__PRIVATE void tk__inherit_search(tk_context *tk, const tk__json *config,
     options->num_beams = tk__int_or(options->num_beams, 1);
     tk__inherit_numbers(tk, config, "length_penalty", &options->length_penalty, 1);
     const tk__json *word = tk__json_member(config, "early_stopping", TK__JSON_STRING);
-    if (options->early_stopping != TK_EARLY_STOPPING_DEFAULT)
+    if (options->early_stopping != TK_BEAM_STOP_DEFAULT)
         return;
     if (word && strcmp(word->text, "never") == 0)
-        options->early_stopping = TK_EARLY_STOPPING_NEVER;
+        options->early_stopping = TK_BEAM_STOP_NEVER;
     else if (tk__inherit(tk, config, "early_stopping", 0, 0) != 0)
-        options->early_stopping = TK_EARLY_STOPPING_AT_ONCE;
+        options->early_stopping = TK_BEAM_STOP_AT_ONCE;
 }
 
 TK__PRIVATE void tk__inherit_rules(tk_context *tk, const tk__json *config,

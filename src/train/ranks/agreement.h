@@ -19,8 +19,8 @@ TK__PRIVATE int64_t tk__most_of_ranks(tk_context *tk, const char *purpose, int64
 // A rank that can try a smaller microbatch forgets its failure, until the others know of it.
 TK__PRIVATE bool tk__puts_off_shortage(tk_trainer *trainer, tk__step *step) {
     tk_context *tk = trainer->object.tk;
-    if (tk->error != TK_ERR_MEMORY || trainer->desc.microbatch_size != TK_AUTO || step->size == 1 ||
-        tk->job->is_broken)
+    if (tk->error != TK_ERR_MEMORY || trainer->desc.microbatch_size != TK_AUTO_MICROBATCH ||
+        step->size == 1 || tk->job->is_broken)
         return false;
     tk_clear_error(tk);
     tk__end_batch_scope(&trainer->state, step->microbatch_scope);

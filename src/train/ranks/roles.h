@@ -47,8 +47,9 @@ TK__PRIVATE tk__team tk__assign_roles(tk_context *tk, tk_trainer_desc *desc) {
                   ranks, team.replicas, team.stages, team.stages == 1 ? "" : "s") &&
         tk__check(tk, desc->accumulation_steps <= INT_MAX / turns, TK_ERR_ARGUMENT,
                   "replication_factor times accumulation_steps is too large") &&
-        tk__check(tk, team.stages == 1 || desc->microbatch_size != TK_AUTO, TK_ERR_ARGUMENT,
-                  "a pipeline needs a microbatch_size that is fixed, not TK_AUTO"))
+        tk__check(tk, team.stages == 1 || desc->microbatch_size != TK_AUTO_MICROBATCH,
+                  TK_ERR_ARGUMENT,
+                  "a pipeline needs a microbatch_size that is fixed, not TK_AUTO_MICROBATCH"))
         desc->accumulation_steps *= turns;
     return team;
 }

@@ -76,7 +76,7 @@ static tk_module **add_unit(tk_context *tk, tk_module **next, tk_conv2d_layer_de
     conv.no_bias = true;
     *next++ = tk_conv2d_layer(tk, &conv);
     *next++ = tk_batch_norm_layer(tk, &(tk_batch_norm_layer_desc){.channels = conv.outputs});
-    *next++ = tk_activation_layer(tk, TK_ACT_RELU);
+    *next++ = tk_activation_layer(tk, TK_ACTIVATION_RELU);
     return next;
 }
 

@@ -209,7 +209,7 @@ static tk_module *conv_unit(tk_context *tk, int inputs, int outputs, int side, i
     tk_module *layers[] = {
         tk_conv2d_layer(tk, &conv),
         tk_batch_norm_layer(tk, &(tk_batch_norm_layer_desc){.channels = outputs}),
-        tk_activation_layer(tk, TK_ACT_RELU),
+        tk_activation_layer(tk, TK_ACTIVATION_RELU),
     };
     return tk_sequential(tk, layers, 3);
 }

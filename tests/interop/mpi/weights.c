@@ -39,13 +39,13 @@ static path output_path(const training *run, const char *ending) {
 static tk_module *plain_cnn(tk_context *tk) {
     tk_module *layers[] = {
         tk_conv2d_layer(tk, &(tk_conv2d_layer_desc){.inputs = 1, .outputs = 4, .padding = {1}}),
-        tk_activation_layer(tk, TK_ACT_RELU),
+        tk_activation_layer(tk, TK_ACTIVATION_RELU),
         tk_max_pool2d_layer(tk, NULL),
         tk_conv2d_layer(tk, &(tk_conv2d_layer_desc){.inputs = 4, .outputs = 6}),
-        tk_activation_layer(tk, TK_ACT_RELU),
+        tk_activation_layer(tk, TK_ACTIVATION_RELU),
         tk_flatten_layer(tk),
         tk_linear_layer(tk, &(tk_linear_layer_desc){.inputs = 6 * 2 * 2, .outputs = 12}),
-        tk_activation_layer(tk, TK_ACT_RELU),
+        tk_activation_layer(tk, TK_ACTIVATION_RELU),
         tk_linear_layer(tk, &(tk_linear_layer_desc){.inputs = 12, .outputs = CLASSES}),
     };
     return tk_sequential(tk, layers, sizeof layers / sizeof *layers);
