@@ -115,9 +115,10 @@ TK_API void tk_add_hook(tk_trainer *trainer, const tk_hook_desc *desc);
 /// A callback's part of a checkpoint that is being saved or loaded. See tk_archive_numbers.
 typedef struct tk_archive tk_archive;
 
-/// All functions are optional, but give `on_event` or `on_record`. A logger's are called only on
-/// rank 0, `close` included, unless the context has all_ranks_log: so another rank's `close` cannot
-/// overwrite a file with an empty log. Let a logger take its memory and files at TK_EVENT_INIT.
+/// All functions are optional, but give `on_event`, `on_record` or `persist`. A logger's are called
+/// only on rank 0, `close` included, unless the context has all_ranks_log: so another rank's
+/// `close` cannot overwrite a file with an empty log. Let a logger take its memory and files at
+/// TK_EVENT_INIT.
 typedef struct tk_callback_desc {
     void (*on_event)(tk_state *state, tk_event event, void *user);
     void *user;

@@ -162,7 +162,8 @@ TK__PRIVATE void tk__unmute_if_per_rank(tk_callback *logger, const char *path) {
 
 TK_API tk_callback *tk_callback_create(tk_context *tk, const tk_callback_desc *desc) {
     if (!tk__enter(tk, __func__) ||
-        !tk__check_given(tk, desc && (desc->on_event || desc->on_record), "on_event"))
+        !tk__check_given(tk, desc && (desc->on_event || desc->on_record || desc->persist),
+                         "on_event"))
         return NULL;
     tk__turn turn = desc->on_record      ? TK__TURN_LOGGER
                     : desc->is_algorithm ? TK__TURN_ALGORITHM

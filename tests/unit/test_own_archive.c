@@ -148,16 +148,10 @@ TEST(an_own_archive_names_what_does_not_fit) {
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "load it with tk_load_checkpoint");
 }
 
-static void ignore_event(tk_state *state, tk_event event, void *user) {
-    (void)state;
-    (void)event;
-    (void)user;
-}
-
 TEST(a_callback_cannot_archive_a_name_twice) {
     loop self = new_loop(tk);
     tk_trainer *trainer = tk_trainer_create(tk, &(tk_trainer_desc){.model = self.model});
-    tk_callback_desc twice = {.on_event = ignore_event, .persist = persist_twice, .user = &self};
+    tk_callback_desc twice = {.persist = persist_twice, .user = &self};
     tk_add_callback(trainer, tk_callback_create(tk, &twice));
     tk_save_checkpoint_to_memory(trainer, NULL, 0);
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "\"callback.Callback.0.steps\" is archived twice");
