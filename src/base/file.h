@@ -247,3 +247,28 @@ TK__PRIVATE void tk__write_file(tk_context *tk, const char *path, const tk__byte
         tk__output_write(tk, &output, bytes->data, bytes->size);
     tk__output_close(tk, &output);
 }
+
+// An output to the caller's buffer. Without one, it only counts.
+TK__PRIVATE tk__output tk__memory_output(void *buffer, size_t capacity) {
+    tk__output output = TK__ZERO;
+    output.buffer = (uint8_t *)buffer;
+    output.capacity = capacity;
+    return output;
+}
+
+// What a _to_memory function returns: the size, or 0 after an error, as when `what` did not fit.
+TK__PRIVATE size_t tk__finish_memory_output(tk_context *tk, const tk__output *output,
+                                            const char *what) {
+    if (output->buffer && output->size > output->capacity)
+        tk__raise(tk, TK_ERR_ARGUMENT, "%s takes %zu bytes, but the buffer has %zu", what,
+                  output->size, output->capacity);
+    return tk_failed(tk) ? 0 : output->size;
+}
+
+TK__PRIVATE size_t tk__write_to_memory(tk_context *tk, void *buffer, size_t capacity,
+                                       const tk__bytes *bytes, const char *what) {
+    tk__output output = tk__memory_output(buffer, capacity);
+    if (bytes->size > 0)
+        tk__output_write(tk, &output, bytes->data, bytes->size);
+    return tk__finish_memory_output(tk, &output, what);
+}

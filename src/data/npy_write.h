@@ -30,20 +30,6 @@ TK__PRIVATE bool tk__check_npy_array(tk_context *tk, const tk_array *array) {
            tk__check_given(tk, array->data || tk__count(&array->shape) == 0, "the array's data");
 }
 
-TK__PRIVATE tk__output tk__npy_memory_output(void *buffer, size_t capacity) {
-    tk__output output = TK__ZERO;
-    output.buffer = (uint8_t *)buffer;
-    output.capacity = capacity;
-    return output;
-}
-
-TK__PRIVATE size_t tk__npy_bytes_written(tk_context *tk, const tk__output *output) {
-    if (output->buffer && output->size > output->capacity)
-        tk__raise(tk, TK_ERR_ARGUMENT, "the file takes %zu bytes, but the buffer has %zu",
-                  output->size, output->capacity);
-    return tk_failed(tk) ? 0 : output->size;
-}
-
 TK_API void tk_save_npy(tk_context *tk, tk_array array, const char *path) {
     if (!tk__enter(tk, __func__) || !tk__check_npy_array(tk, &array))
         return;
@@ -54,10 +40,10 @@ TK_API void tk_save_npy(tk_context *tk, tk_array array, const char *path) {
 }
 
 TK_API size_t tk_save_npy_to_memory(tk_context *tk, tk_array array, void *buffer, size_t capacity) {
-    tk__output output = tk__npy_memory_output(buffer, capacity);
+    tk__output output = tk__memory_output(buffer, capacity);
     if (tk__enter(tk, __func__) && tk__check_npy_array(tk, &array))
         tk__write_npy(tk, &output, &array);
-    return tk__npy_bytes_written(tk, &output);
+    return tk__finish_memory_output(tk, &output, "the file");
 }
 
 // The header holds the size and the checksum, so a first pass finds those. To be compressed, the
@@ -74,7 +60,7 @@ TK__PRIVATE void tk__write_npz_member(tk_context *tk, tk__output *output, const 
     if (tk__check(tk, trial.size / 1024 < TK__ZIP_LARGEST_MEMBER / 1024, TK_ERR_ARGUMENT,
                   "\"%s\" passes the limit of 16 GiB: save it as an .npy file", member->name) &&
         compress && tk__bytes_reserve(tk, &plain, trial.size)) {
-        tk__output gathered = tk__npy_memory_output(plain.data, trial.size);
+        tk__output gathered = tk__memory_output(plain.data, trial.size);
         tk__write_npy(tk, &gathered, array);
         tk__deflate(tk, plain.data, trial.size, &packed);
     }
@@ -135,8 +121,8 @@ TK_API void tk_save_npz(tk_context *tk, const tk_array *arrays, int count, const
 
 TK_API size_t tk_save_npz_to_memory(tk_context *tk, const tk_array *arrays, int count, void *buffer,
                                     size_t capacity, const tk_npz_desc *desc) {
-    tk__output output = tk__npy_memory_output(buffer, capacity);
+    tk__output output = tk__memory_output(buffer, capacity);
     if (tk__enter(tk, __func__))
         tk__write_npz(tk, &output, arrays, count, desc);
-    return tk__npy_bytes_written(tk, &output);
+    return tk__finish_memory_output(tk, &output, "the file");
 }

@@ -61,17 +61,12 @@ TK_API size_t tk_save_weights_to_memory(tk_module *module, void *buffer, size_t 
     tk_context *tk = tk__enter_object(module, __func__);
     if (!tk)
         return 0;
-    tk__output output = TK__ZERO;
-    output.buffer = (uint8_t *)buffer;
-    output.capacity = capacity;
+    tk__output output = tk__memory_output(buffer, capacity);
     if (tk__stages_of(module))
         TK__WITH_RANKS(tk, tk__write_weights_on_all_stages(tk, module, &output));
     else
         tk__write_weights(tk, module, &output);
-    if (buffer && output.size > capacity)
-        tk__raise(tk, TK_ERR_ARGUMENT, "the weights take %zu bytes, but the buffer has %zu",
-                  output.size, capacity);
-    return tk_failed(tk) ? 0 : output.size;
+    return tk__finish_memory_output(tk, &output, "the file");
 }
 
 TK__PRIVATE bool tk__check_stored_weight(tk_context *tk, const tk__input *input,

@@ -96,17 +96,12 @@ TK_API size_t tk_save_checkpoint_to_memory(tk_trainer *trainer, void *buffer, si
     tk_context *tk = tk__enter_object(trainer, __func__);
     if (!tk)
         return 0;
-    tk__output output = TK__ZERO;
-    output.buffer = (uint8_t *)buffer;
-    output.capacity = capacity;
+    tk__output output = tk__memory_output(buffer, capacity);
     tk_archive archive = tk__whole_checkpoint(tk, trainer);
     if (archive.stages)
         TK__WITH_RANKS(tk, tk__write_checkpoint_on_all_stages(&archive, &output));
     else
         tk__write_checkpoint(tk, &archive, 0, &output);
     tk__free_archive(&archive);
-    if (buffer && output.size > capacity)
-        tk__raise(tk, TK_ERR_ARGUMENT, "the checkpoint takes %zu bytes, but the buffer has %zu",
-                  output.size, capacity);
-    return tk_failed(tk) ? 0 : output.size;
+    return tk__finish_memory_output(tk, &output, "the checkpoint");
 }

@@ -175,7 +175,7 @@ TEST(safetensors_names_what_is_wrong_with_a_file) {
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "missing");
     char buffer[50];
     CHECK(tk_save_weights_to_memory(module, buffer, sizeof buffer) == 0);
-    CHECK_ERROR(tk, TK_ERR_ARGUMENT, "take 104 bytes, but the buffer has 50");
+    CHECK_ERROR(tk, TK_ERR_ARGUMENT, "takes 104 bytes, but the buffer has 50");
 }
 
 TEST(safetensors_failing_at_the_last_weight_changes_none) {

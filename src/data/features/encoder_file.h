@@ -50,13 +50,9 @@ TK_API size_t tk_save_encoder_to_memory(const tk_encoder *encoder, void *buffer,
     if (!tk)
         return 0;
     tk__bytes json = tk__encoder_json(tk, encoder);
-    size_t size = json.size;
-    if (buffer && !tk_failed(tk) &&
-        tk__check(tk, size <= capacity, TK_ERR_ARGUMENT,
-                  "the encoder needs %zu bytes, but the buffer has %zu", size, capacity))
-        memcpy(buffer, json.data, size);
+    size_t size = tk__write_to_memory(tk, buffer, capacity, &json, "the encoder");
     tk__bytes_free(tk, &json);
-    return tk_failed(tk) ? 0 : size;
+    return size;
 }
 
 TK_API bool tk_same_encoder(const tk_encoder *a, const tk_encoder *b) {

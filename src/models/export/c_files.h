@@ -204,11 +204,7 @@ TK_API size_t tk_export_c_to_memory(tk_module *model, const tk_batch *sample, vo
     TK__OPTIONS(tk__c_export, made, NULL);
     if (tk__make_c_export(tk, &made, model, sample, NULL, desc))
         tk__c_add_part(&made.header, &made.source);
-    size_t size = made.header.bytes.size;
-    if (buffer && !tk_failed(tk) &&
-        tk__check(tk, size <= capacity, TK_ERR_ARGUMENT,
-                  "the export needs %zu bytes, but the buffer has %zu", size, capacity))
-        memcpy(buffer, made.header.bytes.data, size);
+    size_t size = tk__write_to_memory(tk, buffer, capacity, &made.header.bytes, "the export");
     tk__free_c_export(tk, &made);
-    return tk_failed(tk) ? 0 : size;
+    return size;
 }

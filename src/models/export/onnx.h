@@ -213,12 +213,7 @@ TK_API size_t tk_export_onnx_to_memory(tk_module *model, const tk_batch *sample,
     tk_context *tk = tk__enter_object(model, __func__);
     if (!tk)
         return 0;
-    tk__output output = TK__ZERO;
-    output.buffer = (uint8_t *)buffer;
-    output.capacity = capacity;
+    tk__output output = tk__memory_output(buffer, capacity);
     tk__export_onnx(tk, model, sample, desc, NULL, &output);
-    if (buffer && output.size > capacity)
-        tk__raise(tk, TK_ERR_ARGUMENT, "the model takes %zu bytes, but the buffer has %zu",
-                  output.size, capacity);
-    return tk_failed(tk) ? 0 : output.size;
+    return tk__finish_memory_output(tk, &output, "the model");
 }
