@@ -49,14 +49,12 @@ TK__PRIVATE void tk__pack_label(tk_context *tk, tk__bytes *bytes, const tk__tens
 }
 
 // A tensor off the tape, whose values are uninitialised.
-TK__PRIVATE tk__tensor *tk__unpack_label(tk_context *tk, tk__parcel *parcel, bool *needed_grad) {
+TK__PRIVATE tk__tensor *tk__unpack_label(tk_context *tk, tk__parcel *parcel) {
     tk__tensor_label label;
     TK__UNPACK(tk, parcel, label);
     tk__tensor *x = tk__new_tensor(tk, label.dtype, label.shape, label.layout);
     if (x)
         x->has_classes_last = label.has_classes_last;
-    if (needed_grad)
-        *needed_grad = label.needs_grad;
     return x;
 }
 
@@ -78,7 +76,7 @@ TK__PRIVATE void tk__unpack_batch(tk_context *tk, tk__parcel *parcel, tk_batch *
     TK__UNPACK(tk, parcel, count);
     for (batch->count = 0; batch->count < count; batch->count++) {
         TK__UNPACK(tk, parcel, batch->names[batch->count]);
-        tk__tensor *x = tk__unpack_label(tk, parcel, NULL);
+        tk__tensor *x = tk__unpack_label(tk, parcel);
         if (!x)
             return;
         tk__copy_or_zero(x->data, tk__take_bytes(tk, parcel, tk__bytes_of(x)), tk__bytes_of(x));

@@ -42,7 +42,7 @@ TK__PRIVATE void tk__record_call(tk_context *tk, tk__bytes *trail, tk_scope call
 
 // NaNs, so that a value that is read from a placeholder cannot pass for a real one.
 TK__PRIVATE tk__tensor *tk__unpack_placeholder(tk_context *tk, tk__parcel *trail) {
-    tk__tensor *x = tk__unpack_label(tk, trail, NULL);
+    tk__tensor *x = tk__unpack_label(tk, trail);
     if (!x)
         return NULL;
     memset(x->data, x->dtype == TK_DTYPE_F32 ? 0xff : 0, tk__bytes_of(x));
