@@ -36,8 +36,7 @@ TK_API tk_tensor tk_ctc_decode(tk_context *tk, tk_tensor logits, const tk_ctc_de
                                  ? tk__typed_argument(tk, options.mask, TK_DTYPE_I32, "the mask")
                                  : NULL;
     if (mask)
-        tk__check_form(tk, mask, tk__same_shape(&mask->shape, &shape), "the mask",
-                       tk__shape_text(&shape).text);
+        tk__check_has_shape(tk, mask, &shape, "the mask");
     if (tk_failed(tk))
         return TK_NO_TENSOR;
     tk_scope scope = tk_scope_begin(tk);

@@ -95,8 +95,7 @@ TK__PRIVATE void tk__token_loss(tk_context *tk, const tk_batch *batch, const tk_
     const tk__tensor *target = tk__argument(tk, tk_get(tk, batch, "target"), "the target");
     if (!target || !tk__enter(tk, "the loss over tokens") ||
         !tk__typed_argument(tk, target->handle, TK_DTYPE_I32, "the target") ||
-        !tk__check_form(tk, target, tk__same_shape(&target->shape, &ids), "the target",
-                        tk__shape_text(&ids).text))
+        !tk__check_has_shape(tk, target, &ids, "the target"))
         return;
     tk_tensor rows = tk_reshape(tk, logits, TK_SHAPE(-1, shape.dims[2]));
     tk_tensor labels = tk_reshape(tk, target->handle, TK_SHAPE(-1));

@@ -28,8 +28,7 @@ TK__PRIVATE const tk__tensor *tk__sequence_lengths(tk_context *tk, tk_tensor han
     const tk__tensor *lengths =
         handle.generation != 0 ? tk__typed_argument(tk, handle, TK_DTYPE_I32, "lengths") : NULL;
     tk_shape shape = TK_SHAPE(x->shape.dims[0]);
-    if (!lengths || !tk__check_form(tk, lengths, tk__same_shape(&lengths->shape, &shape), "lengths",
-                                    tk__shape_text(&shape).text))
+    if (!lengths || !tk__check_has_shape(tk, lengths, &shape, "lengths"))
         return NULL;
     for (int64_t i = 0; i < shape.dims[0]; i++)
         tk__check_range(tk, "a length", tk__element(lengths, i), 0, (double)x->shape.dims[1]);
@@ -40,10 +39,7 @@ TK__PRIVATE tk__tensor *tk__first_state(tk_context *tk, tk_tensor handle, tk_sha
                                         const char *what) {
     tk__tensor *state =
         handle.generation != 0 ? tk__row_major(tk, tk__float_argument(tk, handle, what)) : NULL;
-    return state && tk__check_form(tk, state, tk__same_shape(&state->shape, &shape), what,
-                                   tk__shape_text(&shape).text)
-               ? state
-               : NULL;
+    return state && tk__check_has_shape(tk, state, &shape, what) ? state : NULL;
 }
 
 // Checks the arguments and fills `pass`. Returns the input.

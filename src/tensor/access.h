@@ -149,8 +149,7 @@ TK_API void tk_assign(tk_context *tk, tk_tensor x, tk_tensor values) {
     tk__tensor *target = tk__argument(tk, x, "the target");
     tk__tensor *source =
         target ? tk__typed_argument(tk, values, target->dtype, "the source") : NULL;
-    if (!source || !tk__check_form(tk, source, tk__same_shape(&source->shape, &target->shape),
-                                   "the source", tk__shape_of(target).text))
+    if (!source || !tk__check_has_shape(tk, source, &target->shape, "the source"))
         return;
     if (!tk__check(tk, !tk->tracer, TK_ERR_ARGUMENT, "a change in place cannot be exported"))
         return;

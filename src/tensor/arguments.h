@@ -75,3 +75,9 @@ TK__PRIVATE bool tk__check_form(tk_context *tk, const tk__tensor *x, bool fits, 
     return tk__check(tk, fits, TK_ERR_SHAPE, "%s is %s, but must be %s", what, tk__shape_of(x).text,
                      form);
 }
+
+TK__PRIVATE bool tk__check_has_shape(tk_context *tk, const tk__tensor *x, const tk_shape *shape,
+                                     const char *what) {
+    return tk__same_shape(&x->shape, shape) ||
+           tk__check_form(tk, x, false, what, tk__shape_text(shape).text);
+}

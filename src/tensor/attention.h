@@ -96,8 +96,7 @@ TK__PRIVATE void tk__attach_key_mask(tk_context *tk, tk__attention *job, tk_tens
     const tk__tensor *mask =
         handle.generation != 0 ? tk__typed_argument(tk, handle, TK_DTYPE_I32, "the mask") : NULL;
     tk_shape shape = TK_SHAPE(job->batches, job->keys);
-    if (mask && tk__check_form(tk, mask, tk__same_shape(&mask->shape, &shape), "the mask",
-                               tk__shape_text(&shape).text))
+    if (mask && tk__check_has_shape(tk, mask, &shape, "the mask"))
         job->mask = (const int32_t *)mask->data;
 }
 

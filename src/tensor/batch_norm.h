@@ -281,8 +281,7 @@ TK__PRIVATE tk_tensor tk__fused_batch_norm(tk_context *tk, tk_tensor input,
     tk__tensor *added = tail.shortcut.generation != 0
                             ? tk__float_argument(tk, tail.shortcut, "the shortcut")
                             : NULL;
-    if (added && tk__check_form(tk, added, tk__same_shape(&added->shape, &shape), "the shortcut",
-                                tk__shape_of(x).text))
+    if (added && tk__check_has_shape(tk, added, &shape, "the shortcut"))
         inputs[TK__NORM_SHORTCUT] = tk__channels_innermost(tk, added);
     tk__norm_settings traced = {tk__double_or(options.epsilon, 1e-5), 0};
     if (norm.eval && !tail.relu)

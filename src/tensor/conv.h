@@ -228,8 +228,7 @@ TK__PRIVATE tk__tensor *tk__convolve(tk_context *tk, const tk__conv *conv, tk__t
     float *table = norm ? tk__fold_norm(tk, norm, shape.dims[1], &map) : NULL;
     out.norm = norm ? &map : NULL;
     tk__tensor *added = norm ? tk__find(tk, norm->shortcut) : NULL;
-    if (added && tk__check_form(tk, added, tk__same_shape(&added->shape, &shape), "the shortcut",
-                                tk__shape_text(&shape).text))
+    if (added && tk__check_has_shape(tk, added, &shape, "the shortcut"))
         out.shortcut = tk__values(tk__channels_innermost(tk, added));
     if (!tk_failed(tk))
         tk__run_convolution(tk, conv, &out, tk__values(inputs[TK__LEFT]),

@@ -120,8 +120,7 @@ TK__PRIVATE bool tk__check_logged_images(tk_context *tk, const tk_record *record
     for (int i = 0; record->masks && i < record->masks->count; i++) {
         const tk__tensor *mask =
             tk__typed_argument(tk, record->masks->tensors[i], TK_DTYPE_I32, "a mask");
-        if (!mask || !tk__check_form(tk, mask, tk__same_shape(&mask->shape, &pixels), "a mask",
-                                     tk__shape_text(&pixels).text))
+        if (!mask || !tk__check_has_shape(tk, mask, &pixels, "a mask"))
             return false;
     }
     return true;

@@ -84,8 +84,7 @@ TK__PRIVATE tk_tensor tk__token_rows(tk_context *tk, const tk_batch *batch, cons
     tk_tensor field = tk__optional_field(batch, name);
     const tk__tensor *x =
         field.generation != 0 ? tk__typed_argument(tk, field, TK_DTYPE_I32, name) : NULL;
-    if (!x || !tk__check_form(tk, x, tk__same_shape(&x->shape, &shape), name,
-                              tk__shape_text(&shape).text))
+    if (!x || !tk__check_has_shape(tk, x, &shape, name))
         return TK_NO_TENSOR;
     return shape.rank == 2 ? field : tk_reshape(tk, field, TK_SHAPE(-1, shape.dims[2]));
 }

@@ -96,8 +96,7 @@ TK__PRIVATE tk_tensor tk__frame_mask(tk_context *tk, const tk__wav2vec2_settings
     tk_shape shape = tk_shape_of(tk, tk_get(tk, batch, "input"));
     const tk__tensor *mask = tk__typed_argument(tk, tk_get(tk, batch, "attention_mask"),
                                                 TK_DTYPE_I32, "the attention_mask");
-    if (!mask || !tk__check_form(tk, mask, tk__same_shape(&mask->shape, &shape),
-                                 "the attention_mask", tk__shape_text(&shape).text))
+    if (!mask || !tk__check_has_shape(tk, mask, &shape, "the attention_mask"))
         return TK_NO_TENSOR;
     return tk_slice(tk, mask->handle, 1, settings->frame_samples - 1, INT64_MAX,
                     settings->frame_step);

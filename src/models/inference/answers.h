@@ -115,8 +115,7 @@ TK__PRIVATE tk_answers tk__finish_answers(tk_context *tk, tk__answer_search *sea
 TK__PRIVATE const int32_t *tk__window_column(tk_context *tk, tk_tensor column, tk_shape shape,
                                              const char *what) {
     const tk__tensor *x = tk_failed(tk) ? NULL : tk__typed_argument(tk, column, TK_DTYPE_I32, what);
-    bool fits = x && tk__check_form(tk, x, tk__same_shape(&x->shape, &shape), what,
-                                    tk__shape_text(&shape).text);
+    bool fits = x && tk__check_has_shape(tk, x, &shape, what);
     return fits ? (const int32_t *)x->data : NULL;
 }
 
