@@ -3,11 +3,12 @@
 import json
 import random
 import shutil
+import subprocess
 
 import pytest
 import torch
 import transformers
-from binding import Context
+from binding import BUILD, Context
 from generating import ours, theirs
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using the model-agnostic default")
@@ -239,3 +240,19 @@ def test_past_its_positions_a_causal_model_slides_and_a_decoder_stops(tk, saved)
     assert ours(tk, load(tk, folder), [[5, 6]], **options) == expected
     with pytest.raises(RuntimeError, match="32 positions"):
         ours(tk, load(tk, folder), [[5] * 33])
+
+
+def test_the_example_prints_the_greedy_text(tmp_path):
+    untrained = transformers.GPT2Tokenizer()
+    tokenizer = untrained.train_new_from_iterator(["the cat sat on the mat"], vocab_size=270)
+    tokenizer.save_pretrained(tmp_path)
+    ends = {"bos_token_id": tokenizer.eos_token_id, "eos_token_id": tokenizer.eos_token_id}
+    torch.manual_seed(0)
+    config = transformers.GPT2Config(vocab_size=len(tokenizer), **CONFIGS["gpt2"], **ends)
+    reference = transformers.GPT2LMHeadModel(config).eval()
+    reference.save_pretrained(tmp_path)
+    (expected,) = theirs(reference, [tokenizer.encode("the cat")], max_new_tokens=12)
+    assert len(set(expected)) > 3
+    flags = ["--model_name_or_path", tmp_path, "--prompt", "the cat", "--max_new_tokens", "12"]
+    output = subprocess.check_output([BUILD / "generate", *flags]).decode()
+    assert output == tokenizer.decode(expected).replace("\0", "\ufffd") + "\n"

@@ -288,3 +288,16 @@ def test_the_example_learns_cifar(stb, tmp_path):
     ]
     output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert float(output.split()[-1]) > 0.3
+
+
+def test_the_example_tells_red_pictures_from_blue(stb, tmp_path):
+    draws = np.random.default_rng(0)
+    for name, channel in (("red", 0), ("blue", 2)):
+        (tmp_path / "train" / name).mkdir(parents=True)
+        for index in range(60):
+            pixels = draws.integers(0, 160, (32, 32, 3), np.uint8)
+            pixels[..., channel] += 90
+            Image.fromarray(pixels).save(tmp_path / "train" / name / f"{index}.png")
+    flags = [f"--train_dir={tmp_path}/train", f"--output_dir={tmp_path}/run"]
+    output = subprocess.check_output([BUILD / "image_folder", *flags, "--max_steps=40"], text=True)
+    assert float(output.split()[-1]) > 0.9
