@@ -230,7 +230,8 @@ TK_API void tk_backward(tk_context *tk, tk_tensor loss) {
     if (!root || !tk__check_form(tk, root, tk__numel(root) == 1, "the loss", "a single value"))
         return;
     if (!tk__check(tk, root->needs_grad, TK_ERR_STATE,
-                   "the loss depends on no parameter, or was made with gradients disabled"))
+                   "the loss depends on no parameter that is not frozen, or was made with "
+                   "gradients disabled"))
         return;
     const float one = 1;
     tk_scope whole_tape = {1};
