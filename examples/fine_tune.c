@@ -22,7 +22,7 @@ int main(int argc, char **argv) {
 
     // The texts come first, since their labels decide the size of the model's new head.
     tk_tokenized_dataset_desc table = {.source = TK_FILE(given.train_file)};
-    table.tokenizer = tk_load_tokenizer(tk, given.model_name_or_path);
+    table.tokenizer = tk_load_tokenizer(tk, given.model_name_or_path, NULL);
     tk_split sets = tk_stratified_split(tk_tokenized_dataset(tk, &table), 0.1, run.seed);
     tk_pretrained_desc head = {.head = TK_HEAD_SEQUENCE_CLASSIFICATION};
     head.labels = tk_class_count(sets.train);

@@ -31,7 +31,7 @@ static context make_context(int threads, int seed) {
 static tk_module *fine_tune(tk_context *tk, const options &given, const tk_run_flags &run) {
     tk_tokenized_dataset_desc table{};
     table.source = TK_FILE(given.train_file);
-    table.tokenizer = tk_load_tokenizer(tk, given.model_name_or_path);
+    table.tokenizer = tk_load_tokenizer(tk, given.model_name_or_path, nullptr);
     tk_split sets = tk_stratified_split(tk_tokenized_dataset(tk, &table), 0.1, run.seed);
 
     tk_pretrained_desc head{};
@@ -71,7 +71,7 @@ class worker {
     // No other thread may be using the model's context. Afterwards the worker does not need it.
     worker(tk_module *model, const char *folder) : tk(make_context(1, 0)) {
         classifier.model = tk_borrow_model(tk.get(), model);
-        classifier.tokenizer = tk_load_tokenizer(tk.get(), folder);
+        classifier.tokenizer = tk_load_tokenizer(tk.get(), folder, nullptr);
     }
 
     void serve(request_queue *requests) {

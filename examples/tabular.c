@@ -160,13 +160,15 @@ static void work(tk_context *tk, const options *given, const tk_run_flags *run) 
         in_folder(tk, path, saved, "encoder.json");
         sets.encoder = tk_load_encoder(tk, TK_FILE(path));
         if (data->eval_source.path)
-            sets.eval = tk_encode_file(sets.encoder, data->eval_source, &data->format, false);
+            sets.eval = tk_encode_file(sets.encoder, data->eval_source,
+                                       &(tk_encode_table_desc){.format = data->format});
     } else {
         sets = tk_read_table_sets(tk, data);
     }
     tk_dataset *test_set = NULL; // read before training, so that a bad file costs no time
+    tk_encode_table_desc unlabelled = {.inputs_only = true, .format = data->format};
     if (given->test_file)
-        test_set = tk_encode_file(sets.encoder, TK_FILE(given->test_file), &data->format, true);
+        test_set = tk_encode_file(sets.encoder, TK_FILE(given->test_file), &unlabelled);
 
     tk_module *model = saved ? tk_load_model(tk, saved, NULL) : train(tk, sets, *run);
     if (saved && sets.eval)

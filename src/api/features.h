@@ -56,16 +56,20 @@ TK_API size_t tk_save_encoder_to_memory(const tk_encoder *encoder, void *buffer,
 /// Reads what tk_save_encoder wrote.
 TK_API tk_encoder *tk_load_encoder(tk_context *tk, tk_source source);
 
+typedef struct tk_encode_table_desc {
+    bool inputs_only;       ///< gives every row and no target, so the label may be absent
+    tk_table_format format; ///< of the file, for tk_encode_file
+} tk_encode_table_desc;
+
 /// Samples of "input" [inputs] and "target", a class or a standardised number [1]. It shares the
 /// encoder and the table. It prints how many rows it leaves out for lack of a label, and how many
 /// cells hold an unknown category, which is encoded as zeros. An unknown class is an error.
-/// With `inputs_only` it has every row and no target, and the table needs no label.
 TK_API tk_dataset *tk_encode_table(tk_encoder *encoder, tk_table *table, tk_rows rows,
-                                   bool inputs_only);
+                                   const tk_encode_table_desc *desc);
 
 /// The same for all rows of a file, whose columns are read with the types that they had in the fit.
 TK_API tk_dataset *tk_encode_file(tk_encoder *encoder, tk_source source,
-                                  const tk_table_format *format, bool inputs_only);
+                                  const tk_encode_table_desc *desc);
 
 #define TK_MAX_LISTED_COLUMNS 64
 

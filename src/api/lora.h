@@ -2,6 +2,7 @@
 #pragma once
 
 #include "api/module.h"
+#include "api/tokenizers.h"
 
 typedef struct tk_lora_desc {
     int rank;      ///< default 8
@@ -21,7 +22,7 @@ TK_API void tk_add_lora(tk_module *model, const tk_lora_desc *desc);
 
 /// The same with a saved adapter, ours or PEFT's, from a folder or a hub name. After a failure the
 /// model is as it was.
-TK_API void tk_load_lora(tk_module *model, const char *name_or_path);
+TK_API void tk_load_lora(tk_module *model, const char *name_or_path, const tk_hub_desc *desc);
 
 /// Adds the adapters into their layers' weights, removes them and thaws all parameters, which
 /// leaves an ordinary model. After a failure the model is as it was.

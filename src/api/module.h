@@ -142,8 +142,15 @@ TK_API void tk_save_weights(tk_module *module, const char *path);
 /// Writes the same bytes to `buffer`, and returns their number. With a NULL buffer it only counts.
 TK_API size_t tk_save_weights_to_memory(tk_module *module, void *buffer, size_t capacity);
 
-/// Reads all weights from a safetensors file, converting their types. Names and shapes must
+typedef struct tk_weights_desc {
+    bool partial; ///< lets weights be missing from the file or from the module, but not all
+    /// Weights to leave as they are, whatever the file has: patterns as in tk_set_frozen, between
+    /// commas, such as "head,blocks.*.norm".
+    const char *ignore_keys;
+} tk_weights_desc;
+
+/// Reads the weights from a safetensors file, converting their types. Names and shapes must
 /// match the module's, both ways; a tied weight needs one of its names, or equal values under
 /// several. After a failure the module is as it was. With a path, all ranks must call it, and get
 /// rank 0's file.
-TK_API void tk_load_weights(tk_module *module, tk_source source);
+TK_API void tk_load_weights(tk_module *module, tk_source source, const tk_weights_desc *desc);

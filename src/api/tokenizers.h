@@ -23,8 +23,14 @@ typedef struct tk_tokenizer_desc {
 TK_API tk_tokenizer *tk_tokenizer_create(tk_context *tk, const tk_tokenizer_desc *desc);
 
 #ifndef TRAINKIT_NO_PRETRAINED
+/// Which files a hub name stands for. It has no effect on a folder.
+typedef struct tk_hub_desc {
+    const char *revision; ///< a branch, a tag or a commit; default "main"
+} tk_hub_desc;
+
 /// The tokenizer of a folder or of a hub name.
-TK_API tk_tokenizer *tk_load_tokenizer(tk_context *tk, const char *name_or_path);
+TK_API tk_tokenizer *tk_load_tokenizer(tk_context *tk, const char *name_or_path,
+                                       const tk_hub_desc *desc);
 #endif
 
 /// Reads one tokenizer.json, from a file or from memory. What it asks for and this library lacks is

@@ -92,6 +92,23 @@ TK__PRIVATE bool tk__is_stored(const tk__safetensors *file, const tk__weight_lis
     return false;
 }
 
+// The entries under `prefix` that the patterns `ignored` do not match, as if they were a file. Its
+// `tensors` are for tk__free.
+TK__PRIVATE tk__safetensors tk__entries_within(tk_context *tk, const tk__safetensors *file,
+                                               const char *prefix, const char *ignored) {
+    tk__safetensors part = *file;
+    part.count = 0;
+    part.tensors = TK__NEW(tk, tk__stored_tensor, (int64_t)file->count);
+    for (size_t i = 0; part.tensors && i < file->count; i++) {
+        if (!tk__starts_with(file->tensors[i].name, prefix) ||
+            tk__any_name_matches(ignored, file->tensors[i].name))
+            continue;
+        part.tensors[part.count] = file->tensors[i];
+        part.tensors[part.count++].name += strlen(prefix);
+    }
+    return part;
+}
+
 // Names that the patterns `optional` match after `prefix` may be on one side only.
 TK__PRIVATE bool tk__check_weights_match(tk_context *tk, const tk__input *input,
                                          const tk__safetensors *file, const tk__weight_list *list,
@@ -152,23 +169,43 @@ TK__PRIVATE void tk__replace_weights(tk_context *tk, const tk__safetensors *file
     tk_scope scope = tk_scope_begin(tk);
     tk_tensor *decoded = tk__decode_weights(tk, file, list);
     for (int i = 0; decoded && !tk_failed(tk) && i < list->count; i++) {
-        if (!list->items[i].tensor->is_away)
-            tk__take_values(tk, list->items[i].tensor, tk__find(tk, decoded[list->items[i].first]));
+        const tk__tensor *values = tk__find(tk, decoded[list->items[i].first]);
+        if (values && !list->items[i].tensor->is_away)
+            tk__take_values(tk, list->items[i].tensor, values);
     }
     tk__free(tk, decoded);
     tk_scope_end(tk, scope);
 }
 
-TK_API void tk_load_weights(tk_module *module, tk_source source) {
+TK__PRIVATE bool tk__is_any_stored(const tk__safetensors *file, const tk__weight_list *list) {
+    for (int i = 0; i < list->count; i++) {
+        if (tk__find_stored(file, list->items[i].name))
+            return true;
+    }
+    return false;
+}
+
+TK__PRIVATE void tk__load_chosen_weights(tk_context *tk, const tk__input *input,
+                                         const tk__safetensors *file, const tk__weight_list *list,
+                                         const tk_weights_desc *desc) {
+    tk__safetensors part = tk__entries_within(tk, file, "", desc->ignore_keys);
+    // A file that has nothing for the module is the wrong file, even for a partial load.
+    const char *optional = desc->partial && tk__is_any_stored(file, list) ? "*" : desc->ignore_keys;
+    if (!tk_failed(tk) && tk__check_weights_match(tk, input, &part, list, "", optional))
+        tk__replace_weights(tk, &part, list);
+    tk__free(tk, part.tensors);
+}
+
+TK_API void tk_load_weights(tk_module *module, tk_source source, const tk_weights_desc *desc) {
+    TK__OPTIONS(tk_weights_desc, options, desc);
     tk_context *tk = tk__enter_object(module, __func__);
     if (!tk)
         return;
     tk__input input = TK__ZERO;
     tk__safetensors file = TK__ZERO;
     tk__weight_list list = tk__list_weights(tk, module);
-    if (tk__open_safetensors(tk, source, &input, &file) &&
-        tk__check_weights_match(tk, &input, &file, &list, "", NULL))
-        tk__replace_weights(tk, &file, &list);
+    if (tk__open_safetensors(tk, source, &input, &file))
+        tk__load_chosen_weights(tk, &input, &file, &list, &options);
     tk__safetensors_free(tk, &file);
     tk__bytes_free(tk, &input.owned);
     tk__free(tk, list.items);

@@ -274,22 +274,6 @@ TK__PRIVATE void tk__archive_block(tk_archive *archive, const char *name, const 
     tk_scope_end(tk, scope);
 }
 
-// The entries under the archive's prefix, as if they were a file. Its `tensors` are for tk__free.
-TK__PRIVATE tk__safetensors tk__entries_within(const tk_archive *archive) {
-    const tk__safetensors *file = archive->file;
-    tk__safetensors part = *file;
-    part.count = 0;
-    part.tensors = TK__NEW(archive->tk, tk__stored_tensor, (int64_t)file->count);
-    for (size_t i = 0; part.tensors && i < file->count; i++) {
-        if (!tk__starts_with(file->tensors[i].name, archive->prefix.text) ||
-            tk__any_name_matches(archive->ignored, file->tensors[i].name))
-            continue;
-        part.tensors[part.count] = file->tensors[i];
-        part.tensors[part.count++].name += strlen(archive->prefix.text);
-    }
-    return part;
-}
-
 TK__PRIVATE void tk__plan_weights(tk_archive *archive, const tk__safetensors *part,
                                   const tk__weight_list *list, const char *optional) {
     tk_context *tk = archive->tk;
@@ -315,7 +299,7 @@ TK__PRIVATE bool tk__archive_weights(tk_archive *archive, const tk_module *modul
     tk__weight_list list = tk__list_weights(tk, module);
     tk__safetensors part = TK__ZERO;
     if (archive->file)
-        part = tk__entries_within(archive);
+        part = tk__entries_within(tk, archive->file, archive->prefix.text, archive->ignored);
     if (archive->file && (is_required || part.count > 0))
         tk__plan_weights(archive, &part, &list, optional);
     for (int i = 0; !archive->file && i < list.count; i++) {

@@ -118,7 +118,7 @@ static void check_weight_file(tk_context *tk, tk_tensor x) {
     size_t size = (size_t)lseek(file, 0, SEEK_END);
     void *bytes = mmap(NULL, size, PROT_READ, MAP_SHARED, file, 0);
     if (CHECK(bytes != MAP_FAILED)) {
-        tk_load_weights(model, TK_MEMORY(bytes, size));
+        tk_load_weights(model, TK_MEMORY(bytes, size), NULL);
         CHECK(holds(tk, weight, value_at, 1));
         munmap(bytes, size);
     }

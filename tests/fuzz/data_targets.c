@@ -39,7 +39,7 @@ void use_table(tk_context *tk, input in) {
     tk_encoder *encoder =
         tk_fit_encoder(table, (tk_rows){0}, &(tk_encoder_desc){label, .word_buckets = 8});
     tk_print_encoder(encoder);
-    use_dataset(tk, tk_encode_table(encoder, table, (tk_rows){0}, false));
+    use_dataset(tk, tk_encode_table(encoder, table, (tk_rows){0}, NULL));
 }
 
 static const char people[] = "id,age,town,note,label\n1,31.5,Ulm,'a, ''b''',yes\n2,NA,Rom,[1],no\n"

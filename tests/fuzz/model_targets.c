@@ -25,7 +25,7 @@ static void use_safetensors(tk_context *tk, input in) {
     static const char config[] = "{\"model_type\": \"gpt2\", \"vocab_size\": 2, \"n_positions\": 2,"
                                  "\"n_embd\": 2, \"n_head\": 1, \"n_layer\": 1, \"n_inner\": 2}";
     tk_module *model = tiny_model(tk);
-    tk_load_weights(model, TK_MEMORY(in.data, in.size));
+    tk_load_weights(model, TK_MEMORY(in.data, in.size), NULL);
     if (accepted(tk))
         run_model(tk, model, tk_full(tk, TK_SHAPE(1, 2), 1));
     mkdir("model", 0700);
@@ -70,7 +70,7 @@ static void use_tokenizer_files(tk_context *tk, input in) {
     static const char *const texts[] = {
         "a b ab", " Ab, 12 it's\n\n\tcafe\xcc\x81 \xe4\xb8\xad<s>a[CLS] \xff ", ""};
     unpack_files(in, "tokenizer");
-    tk_tokenizer *tokenizer = tk_load_tokenizer(tk, "tokenizer");
+    tk_tokenizer *tokenizer = tk_load_tokenizer(tk, "tokenizer", NULL);
     if (!accepted(tk))
         return;
     for (int i = 0; i < COUNT_OF(texts); i++) {
@@ -178,7 +178,7 @@ static void use_model_files(tk_context *tk, input in) {
                     .model;
     if (!accepted(tk))
         return;
-    tk_load_lora(model, "model");
+    tk_load_lora(model, "model", NULL);
     settle(tk);
     use_model(tk, model);
 }

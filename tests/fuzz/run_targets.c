@@ -46,7 +46,7 @@ static void use_json(tk_context *tk, input in) {
     if (accepted(tk)) {
         static const char rows[] = "a,b,label\n1,x,yes\n2,y,no\n";
         tk_print_encoder(encoder);
-        tk_dataset_get(tk_encode_file(encoder, TK_MEMORY(rows, strlen(rows)), NULL, false), 0,
+        tk_dataset_get(tk_encode_file(encoder, TK_MEMORY(rows, strlen(rows)), NULL), 0,
                        &(tk_batch){0});
     } else if (in.size > 0 && (in.data[0] == '[' || memmem(in.data, in.size, "}\n{", 3))) {
         use_table(tk, in);

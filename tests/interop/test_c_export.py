@@ -293,7 +293,7 @@ def test_table_from_raw_cells(tk, tmp_path, label, other):
     assert len({line["prediction"] for line in predictions}) > 1
     paths = [to_c(tmp_path / name) for name in ("out/encoder.json", "test.csv")]
     encoder = tk.load_encoder({"path": paths[0]})
-    encoded = tk.encode_file(encoder, {"path": paths[1]}, ffi.NULL, True)
+    encoded = tk.encode_file(encoder, {"path": paths[1]}, inputs_only=True)
     info = tk.encoder_info_of(encoder)
     model = tk.mlp(inputs=info.inputs, hidden=[128, 64], outputs=info.outputs, dropout=0.1)
     tk.load_weights(model, tmp_path / "out/model.safetensors")

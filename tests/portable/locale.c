@@ -133,9 +133,13 @@ static void run_from_flags(tk_context *tk) {
                                  &(tk_trainer_desc){.model = model,
                                                     .train = {.dataset = sets.train},
                                                     .eval = {.dataset = sets.eval}}));
-    tk_save_predictions(encoder, model, tk_encode_file(encoder, TK_FILE("commas.csv"), NULL, true),
+    tk_save_predictions(encoder, model,
+                        tk_encode_file(encoder, TK_FILE("commas.csv"),
+                                       &(tk_encode_table_desc){.inputs_only = true}),
                         "from-commas.csv");
-    tk_save_predictions(encoder, model, tk_encode_file(encoder, TK_FILE("lines.jsonl"), NULL, true),
+    tk_save_predictions(encoder, model,
+                        tk_encode_file(encoder, TK_FILE("lines.jsonl"),
+                                       &(tk_encode_table_desc){.inputs_only = true}),
                         "from-lines.csv");
     tk_export_c(model, NULL, "net.c", &(tk_c_export_desc){.encoder = encoder});
 }
@@ -151,7 +155,7 @@ static void use_tokenizers(tk_context *tk) {
     tk_save_tokenizer(tk, unigram, "unigram");
     tk_bpe_desc desc = {.files = (const char *[]){"points.csv", NULL}, .vocabulary = 280};
     tk_save_tokenizer(tk, tk_train_bpe(tk, &desc), "bpe");
-    tk_save_tokenizer(tk, tk_load_tokenizer(tk, "./bpe"), "bpe-again");
+    tk_save_tokenizer(tk, tk_load_tokenizer(tk, "./bpe", NULL), "bpe-again");
 }
 
 int main(int argc, char **argv) {

@@ -48,7 +48,7 @@ static void check_refusals(tk_context *tk, tk_trainer *trainer) {
     expect(tk, "--bucket_uri is given, but TRAINKIT_NO_SERVICES");
 #endif
 #if defined(TRAINKIT_NO_SERVICES) && !defined(TRAINKIT_NO_PRETRAINED)
-    tk_load_tokenizer(tk, "nobody/nothing");
+    tk_load_tokenizer(tk, "nobody/nothing", NULL);
     expect(tk, "TRAINKIT_NO_SERVICES leaves downloads out");
 #endif
 #ifdef TRAINKIT_NO_FILES

@@ -397,7 +397,7 @@ TEST(the_best_model_comes_back_after_the_last_evaluation) {
         CHECK(tk_latest(trainer, "best/batch") == 3);
         CHECK_NEAR(tk_latest(trainer, "best/eval/loss"), 2 + 1.248 * 1.248, 1e-5);
         tk_module *other = tiny_run(tk, NULL).model;
-        tk_load_weights(other, TK_FILE(scratch_path("best")));
+        tk_load_weights(other, TK_FILE(scratch_path("best")), NULL);
         CHECK(tiny_weight(tk, other) == tiny_weight(tk, desc.model));
     }
 }

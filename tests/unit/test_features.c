@@ -54,7 +54,7 @@ static tk_module *passing_model(tk_context *tk, const tk_encoder *encoder) {
 TEST(features_are_imputed_standardised_and_one_hot) {
     tk_table *table = table_of(tk, pets);
     tk_encoder *encoder = tk_fit_encoder(table, all_rows, &(tk_encoder_desc){.label = "KIND"});
-    tk_dataset *set = tk_encode_table(encoder, table, all_rows, false);
+    tk_dataset *set = tk_encode_table(encoder, table, all_rows, NULL);
     tk_print_encoder(encoder);
     tk_release(table);
     tk_release(encoder);
@@ -86,7 +86,7 @@ TEST(features_are_the_same_whether_or_not_they_are_encoded_ahead) {
             desc.problem = label == 0 ? TK_PROBLEM_CLASSIFICATION : TK_PROBLEM_REGRESSION;
             tk_encoder *encoder = tk_fit_encoder(table, all_rows, &desc);
             tk_rows rows = {(int64_t[]){3, 1, 4, 2, 0, 1}, 6};
-            tk_loader_desc loader = {.dataset = tk_encode_table(encoder, table, rows, false)};
+            tk_loader_desc loader = {.dataset = tk_encode_table(encoder, table, rows, NULL)};
             CHECK(tk_next_batch(tk_loader_create(contexts[i], &loader), &batches[i]));
         }
         for (int field = 0; field < 2; field++) {
@@ -107,21 +107,25 @@ TEST(features_warn_of_classes_that_look_alike) {
 }
 
 TEST(features_of_a_new_file_follow_the_fit) {
+    const tk_encode_table_desc unlabelled = {.inputs_only = true};
     tk_encoder *encoder = fit(tk, pets, (tk_encoder_desc){.label = "kind", .max_categories = 1});
     tk_dataset *set =
-        tk_encode_file(encoder, from_text("Colour,more,WEIGHT\n5,a,3\nred,b,2\n"), NULL, true);
+        tk_encode_file(encoder, from_text("Colour,more,WEIGHT\n5,a,3\nred,b,2\n"), &unlabelled);
     CHECK_VALUES(tk, field_of(tk, set, 0, "input"), 1e-6, sqrt(2), 0, 0, 0);
     CHECK_VALUES(tk, field_of(tk, set, 1, "input"), 0, 0, 0, 1, 0);
     CHECK(strstr(printed(), "1 of 2 rows have an unseen or rare \"colour\", such as \"5\""));
-    CHECK(!tk_encode_file(encoder, from_text("weight,kind\n1,cat\n"), NULL, false));
+    const tk_encode_table_desc by_stars = {.inputs_only = true, .format.separator = "*"};
+    set = tk_encode_file(encoder, from_text("colour*weight\nred*2\n"), &by_stars);
+    CHECK_VALUES(tk, field_of(tk, set, 0, "input"), 0, 0, 0, 1, 0);
+    CHECK(!tk_encode_file(encoder, from_text("weight,kind\n1,cat\n"), NULL));
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "\"colour\"");
-    tk_encode_file(encoder, from_text("weight,colour,kind\n1,red,cow\n"), NULL, false);
+    tk_encode_file(encoder, from_text("weight,colour,kind\n1,red,cow\n"), NULL);
     CHECK_ERROR(tk, TK_ERR_FORMAT, "line 2: no training row has the class \"cow\"");
-    tk_encode_file(encoder, from_text("weight,colour\n1,red\nheavy,red\n"), NULL, true);
+    tk_encode_file(encoder, from_text("weight,colour\n1,red\nheavy,red\n"), &unlabelled);
     CHECK_ERROR(tk, TK_ERR_FORMAT, "heavy");
-    tk_encode_file(encoder, from_text("weight,colour\n1e35,red\n"), NULL, true);
+    tk_encode_file(encoder, from_text("weight,colour\n1e35,red\n"), &unlabelled);
     CHECK_ERROR(tk, TK_ERR_FORMAT, "far too large");
-    tk_encode_table(encoder, table_of(tk, "weight,colour\n1,2\n"), all_rows, true);
+    tk_encode_table(encoder, table_of(tk, "weight,colour\n1,2\n"), all_rows, &unlabelled);
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "must be read as texts");
 }
 
@@ -197,7 +201,7 @@ TEST(features_survive_saving_and_damage_is_refused) {
             flip_bytes(bytes, size, seed);
         tk_encoder *loaded = tk_load_encoder(tk, TK_MEMORY(bytes, kept));
         CHECK(tk_failed(tk) == !loaded && !(is_cut && loaded));
-        tk_dataset *set = tk_encode_file(loaded, from_text(pets), NULL, false);
+        tk_dataset *set = tk_encode_file(loaded, from_text(pets), NULL);
         field_of(tk, set, 0, "input");
         tk_clear_error(tk);
         free(bytes);
@@ -207,7 +211,7 @@ TEST(features_survive_saving_and_damage_is_refused) {
 TEST(features_give_a_confusion_matrix_and_predicted_classes) {
     const char *text = "x,y\na,\"p,q\"\na,\"p,q\"\nb,\"p,q\"\nb,r\n";
     tk_encoder *encoder = fit(tk, text, (tk_encoder_desc){.label = "y"});
-    tk_dataset *set = tk_encode_file(encoder, from_text(text), NULL, false);
+    tk_dataset *set = tk_encode_file(encoder, from_text(text), NULL);
     tk_module *model = passing_model(tk, encoder);
     tk_tensor matrix = tk_confusion_matrix(model, set);
     CHECK_VALUES(tk, matrix, 0, 2, 1, 0, 1);
@@ -223,7 +227,7 @@ TEST(features_give_a_confusion_matrix_and_predicted_classes) {
 TEST(features_give_errors_in_the_labels_units) {
     tk_encoder *encoder = fit(tk, "x,y\n1,100\n3,120\n",
                               (tk_encoder_desc){.label = "y", .problem = TK_PROBLEM_REGRESSION});
-    tk_dataset *set = tk_encode_file(encoder, from_text("x,y\n2,114\n4,130\n"), NULL, false);
+    tk_dataset *set = tk_encode_file(encoder, from_text("x,y\n2,114\n4,130\n"), NULL);
     tk_module *model = passing_model(tk, encoder);
     tk_regression_scores scores = tk_score_regression(encoder, model, set);
     CHECK_NEAR(scores.mse, 8, 1e-5);
@@ -258,7 +262,7 @@ TEST(features_leak_nothing_when_memory_runs_out) {
         size_t size = tk_save_encoder_to_memory(sets.encoder, json, sizeof json);
         tk_encoder *loaded = tk_load_encoder(own, TK_MEMORY(json, size));
         tk_confusion_matrix(tk_mlp(own, &(tk_mlp_desc){.inputs = 33, .outputs = 2}),
-                            tk_encode_file(loaded, forty_rows(), NULL, false));
+                            tk_encode_file(loaded, forty_rows(), NULL));
         has_failed = tk_error_code_of(own) == TK_ERR_MEMORY;
         CHECK_THAT(has_failed || !tk_failed(own), "%s", tk_error(own));
         tk_destroy(own);

@@ -265,7 +265,7 @@ static void check_saved_run(tk_context *tk, const char *folder) {
     CHECK_TEXT(json.bytes, "{\n    \"eval_loss_mse\": 0.1,\n    \"epoch\": 3,\n"
                            "    \"a\\u0022b\": null,\n    \"c\": -1.5e-07\n}\n");
     snprintf(path, sizeof path, "%s/model.safetensors", folder);
-    tk_load_weights(model, TK_FILE(path));
+    tk_load_weights(model, TK_FILE(path), NULL);
     CHECK(count_files(folder) == 3);
 }
 

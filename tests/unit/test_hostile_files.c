@@ -94,7 +94,7 @@ static void read_checkpoint(tk_context *tk, tk_source source) {
 }
 
 static void read_weights(tk_context *tk, tk_source source) {
-    tk_load_weights(tiny_run(tk, "1ep").model, TK_MEMORY(source.data, source.size));
+    tk_load_weights(tiny_run(tk, "1ep").model, TK_MEMORY(source.data, source.size), NULL);
 }
 
 static void read_tokenizer(tk_context *tk, tk_source source) {

@@ -27,6 +27,31 @@ TEST(hub_is_asked_only_once) {
     CHECK(requests == 0);
 }
 
+static const char *serve_only_v2(const tk_http_request *request, void *requests) {
+    bool is_known = strstr(request->url, "/v2/") || strstr(request->url, COMMIT);
+    return is_known ? serve_folder(request, requests) : "only v2 is served";
+}
+
+TEST(hub_tokenizers_and_adapters_take_a_revision) {
+    const tk_mlp_desc shape = {.inputs = 3, .outputs = 2};
+    tk_module *tuned = tk_mlp(tk, &shape);
+    tk_add_lora(tuned, NULL);
+    tk_save_model(tuned, scratch_path("served"));
+    const char vocabulary[] = "[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\nword\n";
+    write_file("served/vocab.txt", vocabulary, strlen(vocabulary));
+    int requests = 0;
+    use_own_cache("revisions");
+    tk_set_http_transport(tk, (tk_http_transport){serve_only_v2, &requests});
+    const tk_hub_desc pinned = {.revision = "v2"};
+    CHECK(tk_token_id(tk_load_tokenizer(tk, "owner/words", &pinned), "word") == 5);
+    tk_module *model = tk_mlp(tk, &shape);
+    tk_load_lora(model, "owner/adapter", &pinned);
+    CHECK(same_bits(tk, tk_weight(model, "0.lora_A"), tk_weight(tuned, "0.lora_A")));
+    remove(scratch_path("served/vocab.txt"));
+    remove(scratch_path("served/adapter_config.json"));
+    remove(scratch_path("served/adapter_model.safetensors"));
+}
+
 typedef struct bad_answer {
     const char *commit;
     const char *etag;

@@ -49,7 +49,7 @@ TEST(lora_starts_as_the_base_and_merges_into_it) {
     tk_module *clone = tk_clone(model);
     tk_save_model(clone, scratch_path("adapter"));
     CHECK(count_files(scratch_path("adapter")) == 2);
-    tk_load_lora(base, scratch_path("adapter"));
+    tk_load_lora(base, scratch_path("adapter"), NULL);
     CHECK(same_bits(tk, adapted, logits_of(tk, base)));
     tk_merge_lora(model);
     CHECK(tk_parameter_count(model) == count);
@@ -165,7 +165,7 @@ TEST(lora_trains_only_adapters_and_chosen_layers_and_resumes) {
 
     tk_set_frozen(model, NULL, true); // what was trained is saved all the same
     tk_save_run(model, (tk_results){0}, scratch_path("run"));
-    tk_load_lora(base, scratch_path("run"));
+    tk_load_lora(base, scratch_path("run"), NULL);
     tk_merge_lora(base);
     tk_save_model(base, scratch_path("merged"));
     tk_tensor x = tk_normal(tk, TK_SHAPE(5, 4), 0, 1);
@@ -191,12 +191,12 @@ TEST(lora_refuses_what_it_cannot_do) {
     tk_add_lora(other, NULL);
     CHECK_ERROR(tk, TK_ERR_STATE, "has adapters already");
     tk_save_model(other, scratch_path("other"));
-    tk_load_lora(model, scratch_path("other"));
+    tk_load_lora(model, scratch_path("other"), NULL);
     CHECK_ERROR(tk, TK_ERR_SHAPE, "\"base_model.model.0.lora_A.weight\"");
     tk_from_pretrained(tk, scratch_path("other"), NULL);
     CHECK_ERROR(tk, TK_ERR_FILE, "tk_load_lora");
     tk_load_lora(tk_mlp(tk, &(tk_mlp_desc){.inputs = 5, .hidden = {6}, .outputs = 4}),
-                 scratch_path("other"));
+                 scratch_path("other"), NULL);
     CHECK_ERROR(tk, TK_ERR_SHAPE, "but the model needs floats [8, 5]");
     CHECK(tk_parameter_count(model) == count);
 
@@ -219,7 +219,7 @@ TEST(lora_survives_every_failed_allocation) {
         heap.fail_from = heap.requests + allowed;
         tk_add_lora(model, &(tk_lora_desc){.trained = "ln_f"});
         tk_save_model(model, scratch_path("adapter"));
-        tk_load_lora(twin, scratch_path("adapter"));
+        tk_load_lora(twin, scratch_path("adapter"), NULL);
         bool is_loaded = !tk_failed(own);
         tk_merge_lora(twin);
         succeeded = !tk_failed(own);

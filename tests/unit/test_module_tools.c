@@ -63,14 +63,14 @@ TEST(tied_weights_are_one_in_training_and_in_files) {
     CHECK(once_size < twice_size);
     backward_from_one(tk, model);
     tk_step(sgd_for(tk, model));
-    tk_load_weights(model, TK_MEMORY(twice, twice_size));
+    tk_load_weights(model, TK_MEMORY(twice, twice_size), NULL);
     CHECK_ERROR(tk, TK_ERR_SHAPE, "\"1.weight\" is tied to \"0.weight\", but the file");
     CHECK_VALUES(tk, tk_weight(model, "1.weight"), 0, -2);
-    tk_load_weights(model, TK_MEMORY(once, once_size));
+    tk_load_weights(model, TK_MEMORY(once, once_size), NULL);
     CHECK_VALUES(tk, tk_weight(model, "1.weight"), 0, 2);
     twice_size = tk_save_weights_to_memory(SEQUENCE(tk, amplifier(tk, 7), amplifier(tk, 7)), twice,
                                            sizeof twice);
-    tk_load_weights(model, TK_MEMORY(twice, twice_size));
+    tk_load_weights(model, TK_MEMORY(twice, twice_size), NULL);
     CHECK_VALUES(tk, tk_weight(model, "0.weight"), 0, 7);
     tk_tie_weights(model, "1.bias", "0.weight");
     CHECK_ERROR(tk, TK_ERR_SHAPE, "\"1.bias\" is [1], but \"0.weight\" is [1, 1]");

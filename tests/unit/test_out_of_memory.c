@@ -37,7 +37,7 @@ static bool run_everything(counted_heap *heap, size_t limit, const char *images)
     tk_add_callback(trainer, tk_early_stopper(tk, NULL));
     tk_fit(trainer);
     tk_save_run(desc.model, tk_all_results(trainer), scratch_path("starved"));
-    tk_load_weights(desc.model, TK_FILE(scratch_path("starved/model.safetensors")));
+    tk_load_weights(desc.model, TK_FILE(scratch_path("starved/model.safetensors")), NULL);
     bool succeeded = !tk_failed(tk);
     CHECK(limit == 0 || tk_memory(tk).peak_reserved <= limit);
     if (!succeeded)
@@ -112,7 +112,7 @@ TEST(loading_without_memory_leaves_the_model_whole) {
         tk_module *model = tiny_cnn(own);
         tk_save_weights_to_memory(model, before, sizeof before);
         heap.fail_from = heap.requests + refused;
-        tk_load_weights(model, TK_MEMORY(file, size));
+        tk_load_weights(model, TK_MEMORY(file, size), NULL);
         was_refused = tk_failed(own);
         if (was_refused)
             CHECK_ERROR(own, TK_ERR_MEMORY, "out of memory");

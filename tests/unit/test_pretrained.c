@@ -293,7 +293,7 @@ TEST(pretrained_saving_leaves_the_cache_alone) {
     tk_add_lora(other, NULL);
     tk_save_model(other, FOLDER);
     CHECK_ERROR(tk, TK_ERR_FILE, "is a snapshot in the hub's cache");
-    tk_save_tokenizer(tk, tk_load_tokenizer(tk, FOLDER), FOLDER);
+    tk_save_tokenizer(tk, tk_load_tokenizer(tk, FOLDER, NULL), FOLDER);
     CHECK_ERROR(tk, TK_ERR_FILE, "is a snapshot in the hub's cache");
     CHECK(same_output(tk, LOAD(0), model) && count_files(FOLDER) == 4);
 }

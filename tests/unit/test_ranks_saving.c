@@ -244,9 +244,9 @@ static void save_everything(tk_context *tk, void *user) {
     tk_set_duration(trainer, "3ep");
     tk_advance(trainer);
     CHECK(!has_weights(desc.model, weights));
-    tk_load_weights(desc.model, TK_FILE(own_path(tk, self, "/missing")));
+    tk_load_weights(desc.model, TK_FILE(own_path(tk, self, "/missing")), NULL);
     CHECK_ERROR(tk, TK_ERR_FILE, "run0/missing");
-    tk_load_weights(desc.model, TK_FILE(own_path(tk, self, "/weights")));
+    tk_load_weights(desc.model, TK_FILE(own_path(tk, self, "/weights")), NULL);
     CHECK(has_weights(desc.model, weights));
 }
 
@@ -394,7 +394,7 @@ TEST(ranks_leave_checkpoint_folders_with_an_adapter) {
             CHECK(self->seen[1][i] + self->seen[3][i] == 1);
         CHECK(only_rank_0_wrote("run"));
         tk_module *model = small_gpt(tk, 0);
-        tk_load_lora(model, path_of("run", 0, "/checkpoint-4"));
+        tk_load_lora(model, path_of("run", 0, "/checkpoint-4"), NULL);
         CHECK(has_weights(model, &self->weights[3]));
     }
     free(self);

@@ -42,7 +42,7 @@ static void load_parts(tk_module *module, const char *header, const void *data, 
     // NOLINTNEXTLINE(bugprone-not-null-terminated-result): the format has no closing zero
     memcpy(bytes + 8, header, length);
     memcpy(bytes + 8 + length, data, size);
-    tk_load_weights(module, TK_MEMORY(bytes, 8 + length + size));
+    tk_load_weights(module, TK_MEMORY(bytes, 8 + length + size), NULL);
     free(bytes);
 }
 
@@ -68,14 +68,48 @@ TEST(safetensors_round_trips_a_cnn) {
 
     tk_module *copies[] = {small_cnn(tk), small_cnn(tk)};
     CHECK(!same_contents(saved(copies[0]), file));
-    tk_load_weights(copies[0], TK_FILE(path));
-    tk_load_weights(copies[1], TK_MEMORY(file.bytes, file.size));
+    tk_load_weights(copies[0], TK_FILE(path), NULL);
+    tk_load_weights(copies[1], TK_MEMORY(file.bytes, file.size), NULL);
     for (int i = 0; i < COUNT_OF(copies); i++) {
         tk_set_training(copies[i], false);
         CHECK(same_bits(tk, tk_forward(copies[i], images), tk_forward(model, images)));
         CHECK(same_contents(saved(copies[i]), file));
         CHECK_VALUES(tk, tk_weight(copies[i], "1.num_batches_tracked"), 0, 1);
     }
+}
+
+TEST(safetensors_ignore_keys_keep_a_new_head) {
+    tk_module *trained = tk_mlp(tk, &(tk_mlp_desc){.inputs = 4, .hidden = {3}, .outputs = 2});
+    contents file = saved(trained);
+    tk_source source = TK_MEMORY(file.bytes, file.size);
+    for (int outputs = 2; outputs <= 3; outputs++) {
+        tk_module *model =
+            tk_mlp(tk, &(tk_mlp_desc){.inputs = 4, .hidden = {3}, .outputs = outputs});
+        float head = tk_floats(tk, tk_weight(model, "2.weight"))[0];
+        tk_load_weights(model, source, &(tk_weights_desc){.ignore_keys = "2.w*, 2.bias"});
+        CHECK(same_bits(tk, tk_weight(model, "0.weight"), tk_weight(trained, "0.weight")));
+        CHECK(tk_floats(tk, tk_weight(model, "2.weight"))[0] == head);
+    }
+}
+
+TEST(safetensors_partial_load_takes_what_both_have) {
+    tk_module *deep = tk_mlp(tk, &(tk_mlp_desc){.inputs = 4, .hidden = {3}, .outputs = 2});
+    const tk_weights_desc partial = {.partial = true};
+    for (int into_deep = 0; into_deep < 2; into_deep++) {
+        tk_module *flat = tk_mlp(tk, &(tk_mlp_desc){.inputs = 4, .outputs = 3});
+        tk_module *model = into_deep ? deep : flat;
+        contents file = saved(into_deep ? flat : deep);
+        tk_load_weights(model, TK_MEMORY(file.bytes, file.size), NULL);
+        CHECK_ERROR(tk, TK_ERR_SHAPE, "is of another model");
+        tk_load_weights(model, TK_MEMORY(file.bytes, file.size), &partial);
+        CHECK(same_bits(tk, tk_weight(flat, "0.weight"), tk_weight(deep, "0.weight")));
+    }
+    contents file = saved(deep);
+    tk_source source = TK_MEMORY(file.bytes, file.size);
+    tk_load_weights(tk_mlp(tk, &(tk_mlp_desc){.inputs = 4, .outputs = 5}), source, &partial);
+    CHECK_ERROR(tk, TK_ERR_SHAPE, "but the model has it as");
+    tk_load_weights(pair_holder(tk), source, &partial);
+    CHECK_ERROR(tk, TK_ERR_SHAPE, "is of another model");
 }
 
 TEST(safetensors_keeps_filters_in_pytorchs_order) {
@@ -122,7 +156,7 @@ TEST(safetensors_reads_any_spelling_of_json) {
                "\"__metadata__\": {\"a\": \"b\\n\"} } ",
                pair, sizeof pair);
     CHECK_VALUES(tk, tk_weight(module, "\xc3\xa9\"\xf0\x9f\x98\x80/"), 0, 1.5, -2);
-    tk_load_weights(module, TK_MEMORY(before.bytes, before.size));
+    tk_load_weights(module, TK_MEMORY(before.bytes, before.size), NULL);
     CHECK(same_contents(saved(module), before));
 }
 
@@ -165,13 +199,13 @@ TEST(safetensors_names_what_is_wrong_with_a_header) {
 
 TEST(safetensors_names_what_is_wrong_with_a_file) {
     tk_module *module = pair_holder(tk);
-    tk_load_weights(module, TK_FILE(scratch_path("absent")));
+    tk_load_weights(module, TK_FILE(scratch_path("absent")), NULL);
     CHECK_ERROR(tk, TK_ERR_FILE, "absent\": No such file");
-    tk_load_weights(module, TK_FILE(write_file("empty", "", 0)));
+    tk_load_weights(module, TK_FILE(write_file("empty", "", 0)), NULL);
     CHECK_ERROR(tk, TK_ERR_FORMAT, "empty\" is cut off");
-    tk_load_weights(module, TK_FILE(write_file("model.pt", "PK\3\4 a zip archive", 18)));
+    tk_load_weights(module, TK_FILE(write_file("model.pt", "PK\3\4 a zip archive", 18)), NULL);
     CHECK_ERROR(tk, TK_ERR_FORMAT, "torch.save");
-    tk_load_weights(module, TK_FILE(NULL));
+    tk_load_weights(module, TK_FILE(NULL), NULL);
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "missing");
     char buffer[50];
     CHECK(tk_save_weights_to_memory(module, buffer, sizeof buffer) == 0);
@@ -193,7 +227,7 @@ TEST(safetensors_calls_every_prefix_cut_off) {
     contents before = saved(model);
     for (size_t length = 0; length < file.size; length++) {
         unsigned char *prefix = exact_copy(file.bytes, length);
-        tk_load_weights(model, TK_MEMORY(prefix, length));
+        tk_load_weights(model, TK_MEMORY(prefix, length), NULL);
         CHECK_ERROR(tk, TK_ERR_FORMAT, "is cut off");
         free(prefix);
     }
@@ -209,7 +243,7 @@ TEST(safetensors_refuses_or_survives_flipped_bytes) {
     for (uint64_t seed = 0; seed < 1500; seed++) {
         unsigned char *bytes = exact_copy(file.bytes, file.size);
         flip_bytes(bytes, 8 + header, seed);
-        tk_load_weights(model, TK_MEMORY(bytes, file.size));
+        tk_load_weights(model, TK_MEMORY(bytes, file.size), NULL);
         tk_error_code kind = tk_error_code_of(tk);
         CHECK(kind == TK_ERR_NONE || kind == TK_ERR_FORMAT || kind == TK_ERR_SHAPE);
         tk_clear_error(tk);
@@ -284,7 +318,7 @@ TEST(safetensors_loads_from_a_pipe) {
     char path[32];
     snprintf(path, sizeof path, "/proc/self/fd/%d", ends[0]);
     tk_module *module = pair_holder(tk);
-    tk_load_weights(module, TK_FILE(path));
+    tk_load_weights(module, TK_FILE(path), NULL);
     CHECK(same_contents(saved(module), file));
     close(ends[0]);
 }

@@ -8,7 +8,7 @@
 static tk_tokenizer *padding_tokenizer(tk_context *tk) {
     const char *words = "[UNK]\n[CLS]\n[SEP]\n[PAD]\n[MASK]\na\n";
     write_file("vocab.txt", words, strlen(words));
-    return tk_load_tokenizer(tk, scratch_path(""));
+    return tk_load_tokenizer(tk, scratch_path(""), NULL);
 }
 
 static tk_dataset *new_list(tk_context *tk, int pad_to) {

@@ -140,7 +140,7 @@ static void check_refused(tk_context *tk, tk_module *model, const char *words) {
     tk_save_model(model, FOLDER);
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, words);
     CHECK(read_file(CONFIG).size == 0);
-    tk_load_weights(model, TK_FILE(scratch_path("saved/model.safetensors")));
+    tk_load_weights(model, TK_FILE(scratch_path("saved/model.safetensors")), NULL);
 }
 
 TEST(saved_is_no_architecture_that_would_come_back_wrong) {

@@ -197,7 +197,7 @@ TEST(loading_never_holds_a_whole_file) {
         tk_module *copy =
             way == 0 ? tk_load_model(own, scratch_path("square"), NULL) : square_mlp(own);
         if (way == 1)
-            tk_load_weights(copy, TK_FILE(scratch_path("square/model.safetensors")));
+            tk_load_weights(copy, TK_FILE(scratch_path("square/model.safetensors")), NULL);
         if (way == 2)
             tk_load_checkpoint(
                 square_trainer(own, copy),

@@ -286,7 +286,8 @@ TEST(task_flags_make_a_model_from_scratch_or_from_a_checkpoint) {
     save_tokenizer(tk, "other", 258);
     again = make(tk, BASE "--model_name @saved --tokenizer_name @other", TK_HEAD_CAUSAL_LM, 0);
     tk_save_model(again.model, scratch_path("resaved"));
-    CHECK(tk_tokenizer_info_of(tk_load_tokenizer(tk, scratch_path("resaved"))).vocabulary == 258);
+    CHECK(tk_tokenizer_info_of(tk_load_tokenizer(tk, scratch_path("resaved"), NULL)).vocabulary ==
+          258);
 
     again = make(tk, BASE "--model_name @saved --lora_rank 3", TK_HEAD_CAUSAL_LM, 0);
     tk_save_model(again.model, scratch_path("adapter"));

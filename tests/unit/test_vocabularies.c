@@ -7,7 +7,7 @@ static void write_text(const char *name, const char *text) {
 }
 
 static tk_tokenizer *load_scratch(tk_context *tk) {
-    return tk_load_tokenizer(tk, scratch_path("."));
+    return tk_load_tokenizer(tk, scratch_path("."), NULL);
 }
 
 // With ' for ".
@@ -153,7 +153,7 @@ static const char *const texts[] = {"low lower lowest", "aaaa \"low\"\n", NULL};
 TEST(a_trained_vocabulary_encodes_any_text_and_loads_again) {
     tk_tokenizer *trained = tk_train_bpe(tk, &(tk_bpe_desc){.texts = texts, .vocabulary = 259});
     tk_save_tokenizer(tk, trained, scratch_path("new"));
-    tk_tokenizer *loaded = tk_load_tokenizer(tk, scratch_path("new"));
+    tk_tokenizer *loaded = tk_load_tokenizer(tk, scratch_path("new"), NULL);
     CHECK(tk_token_id(loaded, "lo") == 257 && tk_token_id(loaded, "low") == 258);
     CHECK_VALUES(tk, tk_encode(tk, loaded, "low<|endoftext|>"), 0, 258, 0);
     CHECK(tk_tokenizer_info_of(loaded).eos == 0 && tk_tokenizer_info_of(loaded).vocabulary == 259);

@@ -179,7 +179,8 @@ TK__PRIVATE void tk__apply_adapter(tk_context *tk, tk_module *model, const tk__s
     tk_scope_end(tk, scope);
 }
 
-TK_API void tk_load_lora(tk_module *model, const char *name_or_path) {
+TK_API void tk_load_lora(tk_module *model, const char *name_or_path, const tk_hub_desc *desc) {
+    TK__OPTIONS(tk_hub_desc, options, desc);
     tk_context *tk = tk__enter_object(model, __func__);
     if (!tk)
         return;
@@ -187,7 +188,7 @@ TK_API void tk_load_lora(tk_module *model, const char *name_or_path) {
     tk__lora lora = TK__ZERO;
     tk__mapped_file mapped = TK__ZERO;
     tk__safetensors file = TK__ZERO;
-    if (tk__open_repository(tk, name_or_path, NULL, &repository))
+    if (tk__open_repository(tk, name_or_path, options.revision, &repository))
         lora = tk__read_adapter_config(tk, &repository);
     char *path = !tk_failed(tk) && tk__check_lora(tk, model, &lora)
                      ? tk__repository_file(tk, &repository, TK__ADAPTER_WEIGHTS)

@@ -111,12 +111,14 @@ TK__PRIVATE tk_tokenizer *tk__repository_tokenizer(tk_context *tk, tk__repositor
     return tokenizer;
 }
 
-TK_API tk_tokenizer *tk_load_tokenizer(tk_context *tk, const char *name_or_path) {
+TK_API tk_tokenizer *tk_load_tokenizer(tk_context *tk, const char *name_or_path,
+                                       const tk_hub_desc *desc) {
+    TK__OPTIONS(tk_hub_desc, options, desc);
     if (!tk__enter(tk, __func__))
         return NULL;
     tk__repository repository = TK__ZERO;
     tk_tokenizer *tokenizer = NULL;
-    if (tk__open_repository(tk, name_or_path, NULL, &repository))
+    if (tk__open_repository(tk, name_or_path, options.revision, &repository))
         tokenizer = tk__repository_tokenizer(tk, &repository, NULL);
     if (!tokenizer && !tk_failed(tk))
         (void)tk__fail(tk, TK_ERR_FILE, "\"%s\" has no tokenizer.json, vocab.txt or vocab.json",

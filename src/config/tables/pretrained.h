@@ -50,7 +50,7 @@ static const tk_field tk__pretrained_tokenizer_fields[] = {
 
 TK__PRIVATE void *tk__make_pretrained_tokenizer(tk_context *tk, const void *desc, void *user) {
     (void)user;
-    return tk_load_tokenizer(tk, ((const tk__pretrained_tokenizer_desc *)desc)->name);
+    return tk_load_tokenizer(tk, ((const tk__pretrained_tokenizer_desc *)desc)->name, NULL);
 }
 
 static TK__UNUSED const tk_registration tk__pretrained_entries[] = {

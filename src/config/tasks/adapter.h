@@ -101,7 +101,7 @@ TK__PRIVATE tk_pretrained tk__load_adapted(tk_context *tk, tk__task_checkpoint *
         loaded.tokenizer =
             tk__load_companions(tk, has_companions ? named : &checkpoint->base, loaded.model);
     tk__free(tk, tk__repository_file(tk, named, TK__ADAPTER_WEIGHTS)); // fetches it
-    tk_load_lora(loaded.model, named->folder);
+    tk_load_lora(loaded.model, named->folder, NULL);
     if (!tk_failed(tk)) // after the base's notice of new weights, which this may have replaced
         tk__print_line(tk,
                        tk__format("%.150s: its adapter and trained layers are loaded over %.150s",

@@ -9,7 +9,7 @@
 TK__PRIVATE tk_tokenizer *tk__given_ctc_tokenizer(tk_context *tk, const tk_task_flags *task) {
     const char *model = task->model_name_or_path;
     if (task->tokenizer_name && strcmp(task->tokenizer_name, tk__text_or(model, "")) != 0)
-        return tk_load_tokenizer(tk, task->tokenizer_name);
+        return tk_load_tokenizer(tk, task->tokenizer_name, NULL);
     if (!model || (task->ignore_mismatched_sizes && !task->tokenizer_name))
         return NULL;
     // A checkpoint that was only pretrained may have a tokenizer too, but not its weights' own.

@@ -256,32 +256,34 @@ TK__PRIVATE tk_dataset *tk__encode_table(tk_context *tk, tk_encoder *encoder, tk
 }
 
 TK_API tk_dataset *tk_encode_table(tk_encoder *encoder, tk_table *table, tk_rows rows,
-                                   bool inputs_only) {
+                                   const tk_encode_table_desc *desc) {
+    TK__OPTIONS(tk_encode_table_desc, options, desc);
     tk_context *tk = tk__enter_object(encoder, __func__);
-    return tk ? tk__encode_table(tk, encoder, table, rows, inputs_only) : NULL;
+    return tk ? tk__encode_table(tk, encoder, table, rows, options.inputs_only) : NULL;
 }
 
 TK_API tk_dataset *tk_encode_file(tk_encoder *encoder, tk_source source,
-                                  const tk_table_format *format, bool inputs_only) {
+                                  const tk_encode_table_desc *desc) {
+    TK__OPTIONS(tk_encode_table_desc, options, desc);
     tk_context *tk = tk__enter_object(encoder, __func__);
     tk_column_rule *rules = tk ? TK__NEW(tk, tk_column_rule, encoder->count) : NULL;
     if (!rules)
         return NULL;
-    TK__OPTIONS(tk_table_desc, desc, NULL);
-    desc.source = source;
-    tk__copy_or_zero(&desc.format, format, sizeof desc.format);
-    desc.rules = rules;
-    desc.other_columns = TK_COLUMN_IGNORED;
+    TK__OPTIONS(tk_table_desc, reading, NULL);
+    reading.source = source;
+    reading.format = options.format;
+    reading.rules = rules;
+    reading.other_columns = TK_COLUMN_IGNORED;
     for (int i = 0; i < encoder->count; i++) {
-        tk_column_rule *rule = &rules[desc.rule_count++];
+        tk_column_rule *rule = &rules[reading.rule_count++];
         rule->name = encoder->features[i].name;
-        rule->type =
-            i == 0 && inputs_only ? TK_COLUMN_IGNORED : tk__feature_type(&encoder->features[i]);
+        rule->type = i == 0 && options.inputs_only ? TK_COLUMN_IGNORED
+                                                   : tk__feature_type(&encoder->features[i]);
     }
-    tk_table *table = tk_read_table(tk, &desc);
+    tk_table *table = tk_read_table(tk, &reading);
     tk_rows all = TK__ZERO;
     tk_dataset *dataset = table && tk__enter(tk, __func__)
-                              ? tk__encode_table(tk, encoder, table, all, inputs_only)
+                              ? tk__encode_table(tk, encoder, table, all, options.inputs_only)
                               : NULL;
     tk_release(table);
     tk__free(tk, rules);

@@ -113,10 +113,11 @@ TK_API tk_table_sets tk_read_table_sets(tk_context *tk, const tk_table_sets_desc
         tk__split_table_rows(tk, table, &options, &train, &eval);
     sets.encoder = tk__fit_with_lists(tk, table, train, &options);
     if (sets.encoder) {
+        tk_encode_table_desc encoding = TK__ZERO;
+        encoding.format = options.format;
         sets.train = tk__encode_table(tk, sets.encoder, table, train, false);
-        sets.eval = is_split
-                        ? tk__encode_table(tk, sets.encoder, table, eval, false)
-                        : tk_encode_file(sets.encoder, options.eval_source, &options.format, false);
+        sets.eval = is_split ? tk__encode_table(tk, sets.encoder, table, eval, false)
+                             : tk_encode_file(sets.encoder, options.eval_source, &encoding);
     }
     tk__free(tk, train.numbers);
     tk__free(tk, eval.numbers);

@@ -62,7 +62,7 @@ int main(int argc, char **argv) {
     tk_context *tk = tk_create(&(tk_context_desc){.threads = given.threads});
     tk_mlp_desc mlp = {.inputs = INPUTS, .hidden = {given.first, given.second}, .outputs = CLASSES};
     tk_module *model = tk_mlp(tk, &mlp);
-    tk_load_weights(model, TK_FILE(given.weights));
+    tk_load_weights(model, TK_FILE(given.weights), NULL);
     tk_set_training(model, false);
     tk_set_grad_enabled(tk, false);
     double score = mean_score(tk, model, samples); // this warms up, too
