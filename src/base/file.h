@@ -95,6 +95,14 @@ TK__PRIVATE void tk__input_own(tk_context *tk, tk__input *input, tk__bytes bytes
     input->size = bytes.size;
 }
 
+// Windows editors put one before UTF-8.
+TK__PRIVATE void tk__skip_byte_order_mark(tk__input *input) {
+    if (input->size >= 3 && memcmp(input->data, "\xef\xbb\xbf", 3) == 0) {
+        input->data += 3;
+        input->size -= 3;
+    }
+}
+
 // Fills a zeroed input. Free its `owned` afterwards, also after a failure.
 TK__PRIVATE bool tk__input_open(tk_context *tk, tk_source source, tk__input *input) {
     input->name = tk__text_or(source.path, "(memory)");

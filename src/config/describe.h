@@ -103,12 +103,12 @@ TK__PRIVATE bool tk__is_default_item(const tk_field *field, const void *value) {
 
 TK__PRIVATE void tk__describe_number(const tk__describer *to, const tk_field *field,
                                      double number) {
-    const char *choice = field->type == TK_FIELD_CHOICE && number >= 0 ? field->choices : NULL;
-    for (int i = 0; choice && i < number; i++)
-        choice = tk__other_names(choice);
-    bool fits = field->type == TK_FIELD_CHOICE ? choice != NULL
-                : tk__is_whole_field(field)    ? fabs(number) <= TK__LARGEST_WHOLE_NUMBER
-                                               : tk__is_finite(number);
+    bool is_choice = field->type == TK_FIELD_CHOICE;
+    const char *choice =
+        is_choice && number >= 0 ? tk__names_from(field->choices, (int)number) : NULL;
+    bool fits = is_choice                   ? choice != NULL
+                : tk__is_whole_field(field) ? fabs(number) <= TK__LARGEST_WHOLE_NUMBER
+                                            : tk__is_finite(number);
     fits = fits && (field->low == field->high || (number >= field->low && number <= field->high));
     if (!tk__check_describable(to, fits, tk__format("has its %s out of range", field->name).text))
         return;

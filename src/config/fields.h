@@ -71,6 +71,14 @@ TK__PRIVATE bool tk__is_whole_field(const tk_field *field) {
     return field->type >= TK_FIELD_INT && field->type <= TK_FIELD_UINT64;
 }
 
+TK__PRIVATE const tk_field *tk__field_named(const tk_field *fields, const char *name) {
+    for (const tk_field *field = fields; field && field->name; field++) {
+        if (tk__is_among(name, field->name))
+            return field;
+    }
+    return NULL;
+}
+
 // 1, 0, or -1 if it is not a boolean.
 TK__PRIVATE int tk__truth_of(const char *word) {
     tk__text lower = tk__lowercase(word);
@@ -239,14 +247,13 @@ TK__PRIVATE bool tk__read_field(tk__config_reader *reader, const tk__setting *se
 TK__PRIVATE bool tk__check_key(tk__config_reader *reader, const tk__setting *member,
                                const tk__form *forms, int count) {
     for (int i = 0; i < count; i++) {
-        for (const tk_field *field = forms[i].fields; field && field->name; field++) {
-            if (!tk__is_among(member->key, field->name))
-                continue;
-            const tk__setting *winner = tk__find_setting(member->parent, field->name);
-            return winner == member || winner->rank > member->rank ||
-                   tk__refuse_setting(reader, member, "means the same as %s: give only one",
-                                      winner->key);
-        }
+        const tk_field *field = tk__field_named(forms[i].fields, member->key);
+        if (!field)
+            continue;
+        const tk__setting *winner = tk__find_setting(member->parent, field->name);
+        return winner == member || winner->rank > member->rank ||
+               tk__refuse_setting(reader, member, "means the same as %s: give only one",
+                                  winner->key);
     }
     tk__nearest_name nearest = TK__ZERO;
     for (int i = 0; i < count; i++) {

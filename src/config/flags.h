@@ -71,14 +71,6 @@ TK__PRIVATE bool tk__starts_a_name(const char *start, const char *names) {
     return start[0] && names;
 }
 
-TK__PRIVATE const tk_field *tk__field_named(const tk_field *fields, const char *name) {
-    for (const tk_field *field = fields; field && field->name; field++) {
-        if (tk__is_among(name, field->name))
-            return field;
-    }
-    return NULL;
-}
-
 TK__PRIVATE const tk_field *tk__flag_named(const tk__flag_parser *parser, const char *name) {
     const tk_field *field = NULL;
     for (int i = 0; i < TK__FLAG_FORMS && !field; i++)

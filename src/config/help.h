@@ -40,9 +40,7 @@ TK__PRIVATE tk__text tk__field_default(const tk_field *field, const void *values
     else if (field->type == TK_FIELD_OPTIONAL)
         number = tk__optional_or(*(const tk_optional *)value, number);
     if (field->type == TK_FIELD_CHOICE) {
-        const char *names = field->choices;
-        for (int i = 0; names && i < number; i++)
-            names = tk__other_names(names);
+        const char *names = tk__names_from(field->choices, (int)number);
         return tk__format(" (%s)", tk__first_name(tk__text_or(names, "")).text);
     }
     if (tk__is_finite(number) && (field->low == field->high || number >= field->low))

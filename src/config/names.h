@@ -13,6 +13,13 @@ TK__PRIVATE tk__text tk__first_name(const char *names) {
     return tk__format("%.*s", (int)strcspn(names, "|"), names);
 }
 
+// The rest of the list from the name at `index` on, or NULL if it has fewer.
+TK__PRIVATE const char *tk__names_from(const char *names, int index) {
+    for (int i = 0; names && i < index; i++)
+        names = tk__other_names(names);
+    return names;
+}
+
 // The place of `name` in the list, or -1.
 TK__PRIVATE int tk__name_index(const char *names, const char *name) {
     size_t length = strlen(name);

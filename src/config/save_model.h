@@ -94,7 +94,16 @@ TK__PRIVATE tk__text tk__foreign_config_refusal(const char *path) {
 typedef void (*tk__weight_writer)(tk_context *tk, const tk_module *model, tk__output *output);
 
 // A stale config goes once the new weights are safely on disk, and before they take their name. So
-// a crash never leaves weights beside another model's architecture.
+// a crash never leaves weights beside the config of others. `stale_config` may be NULL.
+TK__PRIVATE void tk__close_saved_weights(tk_context *tk, tk__output *output,
+                                         const char *stale_config) {
+    if (!tk_failed(tk) && !tk__flush_to_disk(output->file))
+        tk__file_error(tk, "write", output->path);
+    if (!tk_failed(tk) && stale_config && tk__remove(stale_config) != 0 && errno != ENOENT)
+        tk__file_error(tk, "remove", stale_config);
+    tk__output_close(tk, output);
+}
+
 TK__PRIVATE void tk__replace_saved_weights(tk_context *tk, const tk_module *model,
                                            const char *folder, const char *stale_config,
                                            tk__weight_writer write) {
@@ -103,12 +112,9 @@ TK__PRIVATE void tk__replace_saved_weights(tk_context *tk, const tk_module *mode
     if (!tk_failed(tk) && tk__output_open(tk, path, &output)) {
         const char *call = tk->call;
         write(tk, model, &output);
-        if (tk__enter(tk, call) && !tk__flush_to_disk(output.file))
-            tk__file_error(tk, "write", path);
+        tk__enter(tk, call);
     }
-    if (!tk_failed(tk) && stale_config && tk__remove(stale_config) != 0 && errno != ENOENT)
-        tk__file_error(tk, "remove", stale_config);
-    tk__output_close(tk, &output);
+    tk__close_saved_weights(tk, &output, stale_config);
     tk__free(tk, path);
 }
 

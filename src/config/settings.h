@@ -186,10 +186,7 @@ TK__PRIVATE bool tk__decode_config(tk_context *tk, tk__input *input) {
     int high = tk__utf16_high_byte(input->data, input->size);
     if (high >= 0 && !tk__decode_utf16(tk, input, (size_t)high))
         return false;
-    if (input->size >= 3 && memcmp(input->data, "\xef\xbb\xbf", 3) == 0) {
-        input->data += 3;
-        input->size -= 3;
-    }
+    tk__skip_byte_order_mark(input);
     return input->size > 0 || tk__bad_input(tk, input, "is %s", "empty");
 }
 

@@ -259,3 +259,9 @@ TK__PRIVATE bool tk__json_parse(tk_context *tk, const tk__input *input, size_t b
     tk__json_skip(&parser, " \t\r\n");
     return parser.at == end || tk__json_expected(&parser, "the end");
 }
+
+// Adds the text of a value, as its input has it.
+TK__PRIVATE void tk__add_json_value(tk_context *tk, tk__bytes *json, const tk__input *input,
+                                    const tk__json *value) {
+    tk__bytes_add(tk, json, input->data + value->at, value->end - value->at);
+}

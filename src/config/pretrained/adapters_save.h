@@ -141,8 +141,6 @@ TK__PRIVATE void tk__describe_adapter(tk_context *tk, const tk__peft_view *view,
     tk__bytes_add_text(tk, json, "\n}\n");
 }
 
-// Another adapter's config goes once the new weights are safely on disk, and before they take their
-// name. So a crash never leaves weights beside the wrong alpha.
 TK__PRIVATE void tk__save_adapter(tk_context *tk, tk_module *model, const char *folder) {
     const tk__lora *lora = tk__find_lora(model);
     if (!tk__check(
@@ -160,11 +158,7 @@ TK__PRIVATE void tk__save_adapter(tk_context *tk, tk_module *model, const char *
     tk__output output = TK__ZERO;
     if (!tk_failed(tk) && tk__output_open(tk, path, &output))
         tk__write_adapter_weights(tk, &view, &output);
-    if (!tk_failed(tk) && !tk__flush_to_disk(output.file))
-        tk__file_error(tk, "write", path);
-    if (!is_same && !tk_failed(tk) && tk__remove(config) != 0 && errno != ENOENT)
-        tk__file_error(tk, "remove", config);
-    tk__output_close(tk, &output);
+    tk__close_saved_weights(tk, &output, is_same ? NULL : config);
     if (!is_same)
         tk__write_file(tk, config, &json);
     tk__free(tk, path);

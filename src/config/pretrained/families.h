@@ -65,10 +65,7 @@ static const tk__architecture tk__architectures[] = {
     "multiple_choice|question_answering|seq2seq_lm|image_classification|audio_classification|ctc"
 
 TK__PRIVATE tk__text tk__head_name(tk_head head) {
-    const char *names = TK__HEAD_CHOICES;
-    for (int i = 0; i < (int)head; i++)
-        names = tk__other_names(names);
-    return tk__first_name(names);
+    return tk__first_name(tk__names_from(TK__HEAD_CHOICES, (int)head));
 }
 
 TK__PRIVATE const tk__family *tk__find_family(const char *model_type) {

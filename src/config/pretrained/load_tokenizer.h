@@ -21,10 +21,7 @@ TK__PRIVATE bool tk__fetch_tokenizer_file(tk__tokenizer_source source, const cha
     path.path = file->path;
     if (!file->path || !tk__input_open(source.tk, path, &file->input))
         return false;
-    if (file->input.size >= 3 && memcmp(file->input.data, "\xef\xbb\xbf", 3) == 0) {
-        file->input.data += 3;
-        file->input.size -= 3;
-    }
+    tk__skip_byte_order_mark(&file->input);
     tk__input kept = {name, file->input.data, file->input.size, TK__ZERO};
     if (source.model)
         tk__keep_file(source.tk, source.model, &kept);

@@ -33,7 +33,7 @@ TK__PRIVATE void tk__add_edited_object(tk_context *tk, tk__bytes *json, const tk
         if (is_outer && tk__is_among(member->key, edit->part))
             tk__add_edited_object(tk, json, file, member, edit, false);
         else
-            tk__bytes_add(tk, json, file->data + member->at, member->end - member->at);
+            tk__add_json_value(tk, json, file, member);
         opening = ",\n  ";
     }
     tk__add_json(tk, json, "%t%t\n}\n", is_outer ? "" : opening,

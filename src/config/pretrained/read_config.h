@@ -109,14 +109,8 @@ TK__PRIVATE bool tk__is_overridden(const tk__setting *setting) {
 }
 
 TK__PRIVATE const tk_field *tk__find_config_key(const tk__family *family, const char *key) {
-    const tk_field *tables[] = {family->keys, tk__common_keys};
-    for (int i = 0; i < TK__COUNT_OF(tables); i++) {
-        for (const tk_field *field = tables[i]; field && field->name; field++) {
-            if (tk__is_among(key, field->name))
-                return field;
-        }
-    }
-    return NULL;
+    const tk_field *field = tk__field_named(family->keys, key);
+    return field ? field : tk__field_named(tk__common_keys, key);
 }
 
 // The file may have any keys, but an override's must be known.

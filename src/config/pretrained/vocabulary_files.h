@@ -87,11 +87,6 @@ TK__PRIVATE void tk__add_merges(tk_context *tk, const tk__input *input,
     tk__free(tk, lines.text);
 }
 
-TK__PRIVATE void tk__add_json_value(tk_context *tk, tk__bytes *json, const tk__input *input,
-                                    const tk__json *value) {
-    tk__bytes_add(tk, json, input->data + value->at, value->end - value->at);
-}
-
 // Also refuses an id that two tokens have, since one of them could not be decoded.
 TK__PRIVATE bool tk__read_distinct_ids(tk_context *tk, const tk__input *input, const tk__json *json,
                                        tk__vocabulary *vocabulary) {

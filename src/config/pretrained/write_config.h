@@ -14,7 +14,7 @@ TK__PRIVATE void tk__add_config_key(tk_context *tk, tk__bytes *json, const char 
 TK__PRIVATE void tk__add_config_member(tk_context *tk, tk__bytes *json, const tk__input *input,
                                        const tk__json *member) {
     tk__add_config_key(tk, json, member->key);
-    tk__bytes_add(tk, json, input->data + member->at, member->end - member->at);
+    tk__add_json_value(tk, json, input, member);
 }
 
 // An override's type is its field's, if it has one, or else what it looks like.

@@ -23,7 +23,3 @@ static const tk_field tk__table_format_fields[] = {
 TK_API const tk_field *tk_table_format_fields(void) {
     return tk__table_format_fields;
 }
-
-static TK__UNUSED const tk_registration tk__table_entries[] = {
-    TK__END_ENTRIES,
-};
