@@ -32,11 +32,6 @@ typedef struct tk__peft_view {
     for (tk__peft_weight *item = (view)->items; item && item < (view)->items + (view)->list.count; \
          item++)
 
-// NULL for a model of no family, whose names stay as they are.
-TK__PRIVATE tk__pretrained_settings *tk__settings_if_pretrained(const tk_module *model) {
-    return model->save == tk__save_pretrained ? (tk__pretrained_settings *)model->settings : NULL;
-}
-
 TK__PRIVATE tk__text tk__before_last_dot(const char *name) {
     const char *dot = strrchr(name, '.');
     return tk__format("%.*s", dot ? (int)(dot - name) : 0, name);

@@ -1,19 +1,14 @@
 // Changing the config of a model's preprocessor, and making one for a model that has none.
 #pragma once
 
-#include "config/pretrained/output_folder.h"
 #include "config/pretrained/preprocessors.h"
+#include "config/pretrained/save.h"
 #include "formats/json_template.h"
 
-#define TK__PREPROCESSOR_FILES "preprocessor_config.json|processor_config.json"
-
 // The model's settings if it is of this family, or else NULL.
-TK__PRIVATE const void *tk__settings_if(const tk_module *model, const char *model_type) {
-    const tk__pretrained_settings *settings = (const tk__pretrained_settings *)model->settings;
-    return tk__keeps_any(model, "config.json") &&
-                   strcmp(settings->family->model_type, model_type) == 0
-               ? settings
-               : NULL;
+TK__PRIVATE const void *tk__family_settings(const tk_module *model, const char *model_type) {
+    const tk__pretrained_settings *settings = tk__settings_if_pretrained(model);
+    return settings && strcmp(settings->family->model_type, model_type) == 0 ? settings : NULL;
 }
 
 typedef struct tk__preprocessor_edit {
@@ -67,8 +62,9 @@ TK__PRIVATE void tk__resize_preprocessor(tk_context *tk, tk_module *model, int h
     int kind = tk__image_processor_kind(&reader, model,
                                         tk__open_preprocessor(&reader, model, "image_processor"));
     tk_release(reader.config);
-    tk__text size = kind == 1 ? tk__format("\"shortest_edge\": %d", height)
-                              : tk__format("\"height\": %d, \"width\": %d", height, width);
+    tk__text size = kind == TK__CONVNEXT_PROCESSOR
+                        ? tk__format("\"shortest_edge\": %d", height)
+                        : tk__format("\"height\": %d, \"width\": %d", height, width);
     tk__preprocessor_edit edit = {"image_processor", "size|do_resize",
                                   tk__format("\"do_resize\": true, \"size\": {%s}", size.text)};
     tk__edit_preprocessor(tk, model, &edit);
@@ -78,7 +74,7 @@ TK_API void tk_set_image_size(tk_module *model, int side) {
     tk_context *tk = tk__enter_object(model, __func__);
     if (!tk || !tk__check_range(tk, "the image size", side, 1, TK_MAX_IMAGE_SIDE))
         return;
-    const tk__vit_settings *vit = (const tk__vit_settings *)tk__settings_if(model, "vit");
+    const tk__vit_settings *vit = (const tk__vit_settings *)tk__family_settings(model, "vit");
     if (vit && (vit->image[0] != side || vit->image[1] != side))
         tk__raise(tk, TK_ERR_ARGUMENT,
                   "the image size is %d, but this ViT has positions for its config's image_size "
@@ -104,7 +100,7 @@ TK_API void tk_set_audio_input(tk_module *model, tk_audio_input input) {
 TK_API int64_t tk_frame_count(tk_module *model, int64_t samples) {
     tk_context *tk = tk__enter_object(model, __func__);
     const tk__wav2vec2_settings *settings =
-        tk ? (const tk__wav2vec2_settings *)tk__settings_if(model, "wav2vec2") : NULL;
+        tk ? (const tk__wav2vec2_settings *)tk__family_settings(model, "wav2vec2") : NULL;
     if (tk && !settings)
         tk__raise(tk, TK_ERR_ARGUMENT, "%s is no model for sound", model->type);
     if (!settings || samples < settings->frame_samples)
@@ -116,17 +112,17 @@ TK_API int64_t tk_frame_count(tk_module *model, int64_t samples) {
 TK__PRIVATE void tk__add_usual_preprocessor(tk_context *tk, tk__bytes *json, const tk_module *model,
                                             bool is_new) {
     const tk__wav2vec2_settings *wav2vec2 =
-        (const tk__wav2vec2_settings *)tk__settings_if(model, "wav2vec2");
+        (const tk__wav2vec2_settings *)tk__family_settings(model, "wav2vec2");
     if (wav2vec2) // those with a group norm were trained without a mask
         tk__add_json(tk, json,
                      "{'feature_extractor_type': 'Wav2Vec2FeatureExtractor', 'sampling_rate': "
                      "16000, 'do_normalize': true, 'return_attention_mask': %b}\n",
                      is_new || wav2vec2->norms_each_conv);
-    if (tk__settings_if(model, "vit"))
+    if (tk__family_settings(model, "vit"))
         tk__add_json(tk, json,
                      "{'image_processor_type': 'ViTImageProcessor', 'image_mean': [0.5, 0.5, 0.5], "
                      "'image_std': [0.5, 0.5, 0.5]}\n");
-    if (tk__settings_if(model, "resnet"))
+    if (tk__family_settings(model, "resnet"))
         tk__add_json(tk, json,
                      "{'image_processor_type': 'ConvNextImageProcessor', 'size': {'shortest_edge': "
                      "224}, 'crop_pct': 0.875, 'image_mean': [0.485, 0.456, 0.406], 'image_std': "
@@ -144,7 +140,7 @@ TK__PRIVATE void tk__supply_preprocessor(tk_context *tk, tk_module *model, bool 
     if (json.size > 0 && !is_new)
         tk__print_line(tk, tk__format("the checkpoint has no preprocessor_config.json, and gets "
                                       "the usual one of its family"));
-    const tk__vit_settings *vit = (const tk__vit_settings *)tk__settings_if(model, "vit");
+    const tk__vit_settings *vit = (const tk__vit_settings *)tk__family_settings(model, "vit");
     if (vit && (json.size > 0 || has_new_size) && !tk_failed(tk))
         tk__resize_preprocessor(tk, model, vit->image[0], vit->image[1]);
     tk__bytes_free(tk, &json);

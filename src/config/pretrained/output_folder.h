@@ -5,6 +5,9 @@
 #include "base/print.h"
 #include "config/pretrained/read_config.h"
 
+#define TK__PREPROCESSOR_FILES "preprocessor_config.json|processor_config.json"
+#define TK__VOCABULARY_FILES "tokenizer.json|vocab.txt|vocab.json" // a tokenizer has one of them
+
 // Saving into a snapshot would change what its hub name means, for every program that shares the
 // cache. The system follows "..", so this sees through links and relative paths.
 TK__PRIVATE bool tk__check_outside_cache(tk_context *tk, const char *folder) {
@@ -72,14 +75,13 @@ TK__PRIVATE bool tk__lists_added_tokens(tk_context *tk, const tk_module *model) 
 // Only what a reader would take in place of the model's own files, or on top of them.
 TK__PRIVATE void tk__set_rivals_aside(tk_context *tk, const tk_module *model, const char *folder,
                                       bool held_another_model) {
-    const char *preprocessors = "preprocessor_config.json|processor_config.json";
     tk__set_aside_unless_kept(tk, model, folder,
                               "model.safetensors.index.json|adapter_config.json");
     if (held_another_model)
         tk__set_aside_unless_kept(tk, model, folder, "generation_config.json|modules.json");
-    if (tk__keeps_any(model, preprocessors))
-        tk__set_aside_unless_kept(tk, model, folder, preprocessors);
-    if (!tk__keeps_any(model, "tokenizer.json|vocab.txt|vocab.json"))
+    if (tk__keeps_any(model, TK__PREPROCESSOR_FILES))
+        tk__set_aside_unless_kept(tk, model, folder, TK__PREPROCESSOR_FILES);
+    if (!tk__keeps_any(model, TK__VOCABULARY_FILES))
         return;
     tk__set_aside_unless_kept(tk, model, folder, "tokenizer.json|tokenizer_config.json");
     if (!tk__keeps_any(model, "tokenizer.json|vocab.txt"))

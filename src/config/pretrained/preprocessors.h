@@ -71,11 +71,16 @@ TK__PRIVATE int tk__preprocessor_kind(tk__config_reader *reader, const tk__setti
     return kind;
 }
 
-// 0 for ViT's, 1 for ConvNext's, and -1 after a failure.
+enum {
+    TK__VIT_PROCESSOR,
+    TK__CONVNEXT_PROCESSOR
+};
+
+// One of those, or -1 after a failure.
 TK__PRIVATE int tk__image_processor_kind(tk__config_reader *reader, const tk_module *model,
                                          const tk__setting *root) {
-    return tk__preprocessor_kind(reader, root, "ViT|ConvNext",
-                                 tk__starts_with(model->type, "ResNet"));
+    int usual = tk__starts_with(model->type, "ResNet") ? TK__CONVNEXT_PROCESSOR : TK__VIT_PROCESSOR;
+    return tk__preprocessor_kind(reader, root, "ViT|ConvNext", usual);
 }
 
 typedef struct tk__wanted_size {
@@ -177,7 +182,7 @@ TK__PRIVATE void tk__read_image_processor(tk__config_reader *reader, const tk_mo
                                           bool training, tk_image_transform *transform) {
     const tk__setting *root = tk__open_preprocessor(reader, model, "image_processor");
     int kind = tk__image_processor_kind(reader, model, root);
-    bool is_convnext = kind == 1;
+    bool is_convnext = kind == TK__CONVNEXT_PROCESSOR;
     tk__image_processor processor = {true,      true,  true,  false, false, is_convnext ? 3 : 2,
                                      1.0 / 255, 0.875, {0.5}, {0.5}};
     tk__wanted_size size = TK__ZERO;

@@ -99,3 +99,8 @@ TK__PRIVATE tk__text tk__save_pretrained(tk_context *tk, tk_module *model, const
     tk__bytes_free(tk, &json);
     return refusal;
 }
+
+// NULL for a model of no family.
+TK__PRIVATE tk__pretrained_settings *tk__settings_if_pretrained(const tk_module *model) {
+    return model->save == tk__save_pretrained ? (tk__pretrained_settings *)model->settings : NULL;
+}

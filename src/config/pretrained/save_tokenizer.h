@@ -107,6 +107,6 @@ TK__PRIVATE void tk__keep_new_tokenizer(tk_context *tk, tk_pretrained pretrained
     tk__tokenizer_home home = {NULL, pretrained.model};
     if (!tk_failed(tk) && pretrained.tokenizer && pretrained.tokenizer->pipeline &&
         tk__keeps_any(pretrained.model, "config.json") &&
-        !tk__keeps_any(pretrained.model, "tokenizer.json|vocab.txt|vocab.json"))
+        !tk__keeps_any(pretrained.model, TK__VOCABULARY_FILES))
         tk__write_tokenizer(tk, pretrained.tokenizer, home);
 }

@@ -87,7 +87,7 @@ TK__PRIVATE void tk__write_special_tokens(tk__tokenizer_writer *writer) {
     static const int order[TK__ROLES] = {TK__BOS_ROLE, TK__EOS_ROLE, TK__UNK_ROLE, TK__SEP_ROLE,
                                          TK__PAD_ROLE, TK__CLS_ROLE, TK__MASK_ROLE};
     const tk__tokenizer_files *files = writer->files;
-    const tk__json *no_options = tk__root_of(&files->merges);
+    const tk__json *no_options = tk__empty_object();
     for (int i = 0; i < TK__ROLES; i++) {
         const tk__json *given = tk__token_setting(files, tk__role_keys[order[i]]);
         const char *content = tk__role_token(files, order[i]);
@@ -110,7 +110,7 @@ TK__PRIVATE void tk__write_added_tokens(tk__tokenizer_writer *writer) {
     const tk__json *listed =
         tk__json_member(tk__root_of(&files->whole), "added_tokens", TK__JSON_ARRAY);
     const tk__json *characters =
-        tk__root_of(files->kind == TK__CTC_TOKENIZER ? &files->vocabulary : &files->merges);
+        files->kind == TK__CTC_TOKENIZER ? tk__root_of(&files->vocabulary) : tk__empty_object();
     int64_t most = TK__ROLES + config->span + (listed ? listed->count : 0) + characters->count +
                    files->special_tokens.json.count + files->added_tokens.json.count;
     int64_t ids = tk__min(writer->vocabulary.count + most + TK__ID_GAPS, TK__MAX_TOKEN_ID + 1);

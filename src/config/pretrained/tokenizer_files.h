@@ -96,10 +96,14 @@ TK__PRIVATE bool tk__parse_tokenizer_file(tk_context *tk, tk__tokenizer_file *fi
             tk__bad_input(tk, &file->input, "needs to be %s", "a JSON object"));
 }
 
+TK__PRIVATE const tk__json *tk__empty_object(void) {
+    static const tk__json empty[2] = {{TK__JSON_OBJECT, NULL, NULL, 0, 0, 1, 0, 0}};
+    return empty;
+}
+
 // The file's object, which is empty if there is no such file.
 TK__PRIVATE const tk__json *tk__root_of(const tk__tokenizer_file *file) {
-    static const tk__json empty[2] = {{TK__JSON_OBJECT, NULL, NULL, 0, 0, 1, 0, 0}};
-    return file->json.values ? file->json.values : empty;
+    return file->json.values ? file->json.values : tk__empty_object();
 }
 
 // The member with this key, of whatever kind, or NULL.

@@ -7,7 +7,7 @@
 // A part of tokenizer.json as it was given, or an empty object.
 TK__PRIVATE const tk__json *tk__given_part(const tk__tokenizer_files *files, const char *key) {
     const tk__json *part = tk__json_member(tk__root_of(&files->whole), key, TK__JSON_OBJECT);
-    return part ? part : tk__root_of(&files->merges);
+    return part ? part : tk__empty_object();
 }
 
 // Whether the part is ours to write: there was no tokenizer.json, or the part has the usual type.
@@ -83,7 +83,7 @@ TK__PRIVATE void tk__write_pre_tokenizer(tk__tokenizer_writer *writer, const tk_
                      "'Metaspace', 'replacement': '\\u2581', 'prepend_scheme': 'always'}]}");
 }
 
-// GPT-2's, which puts the token of `role` before or after each text.
+// GPT-2's, which may put bos before each text, and eos after it.
 TK__PRIVATE void tk__write_template(tk__tokenizer_writer *writer, bool adds_bos, bool adds_eos) {
     const char *item = "%t{%s: {'id': %s, 'type_id': %d}}";
     const char *special = "%t%s: {'id': %s, 'ids': [%d], 'tokens': [%s]}";
