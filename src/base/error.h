@@ -122,6 +122,13 @@ TK__PRIVATE bool tk__check_range(tk_context *tk, const char *what, double value,
                     high);
 }
 
+TK__PRIVATE bool tk__check_whole_number(tk_context *tk, const char *what, double value, double low,
+                                        double high) {
+    return tk__check_range(tk, what, value, low, high) &&
+           tk__check(tk, value == floor(value), TK_ERR_ARGUMENT,
+                     "%s is %g, but must be a whole number", what, value);
+}
+
 TK__PRIVATE bool tk__check_positive(tk_context *tk, const char *what, int64_t value) {
     return tk__check(tk, value > 0, TK_ERR_ARGUMENT, "%s is %lld, but must be at least 1", what,
                      (long long)value);

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "api/monitors.h"
+#include "callbacks/stretch.h"
 #include "train/archive.h"
-#include "train/clock.h"
 #include "train/ranks/results.h"
 
 typedef struct tk__activation_monitor {
@@ -111,17 +111,8 @@ TK__PRIVATE void tk__inspect_activations(void *user, const tk_module *module, co
     }
 }
 
-// The number of the interval that the run is in, or -1 if there are none.
-TK__PRIVATE double tk__activation_period(const tk__activation_monitor *self) {
-    const tk_trainer *trainer = self->base.trainer;
-    tk__time interval = tk__resolved(trainer, self->interval);
-    return interval.count > 0
-               ? floor(tk__elapsed(&trainer->state.time, interval.unit) / interval.count)
-               : -1;
-}
-
 TK__PRIVATE bool tk__are_activations_due(const tk__activation_monitor *self) {
-    double period = tk__activation_period(self);
+    double period = tk__current_period(self->base.trainer, self->interval);
     return period >= 0 && period != self->logged_period;
 }
 
@@ -143,7 +134,7 @@ TK__PRIVATE void tk__activation_monitor_event(tk_state *state, tk_event event, v
     } else if (event == TK_EVENT_AFTER_TRAIN_BATCH) {
         if (tk__are_activations_due(self))
             tk__log_results_of_stages(state->trainer, &self->found);
-        self->logged_period = tk__activation_period(self);
+        self->logged_period = tk__current_period(self->base.trainer, self->interval);
     }
     if (event == TK_EVENT_AFTER_TRAIN_BATCH || event == TK_EVENT_FAILURE)
         tk__forget_activations(tk, self);

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "api/samples.h"
+#include "callbacks/stretch.h"
 #include "tensor/reduce.h"
 #include "tensor/slicing.h"
 #include "train/archive.h"
-#include "train/clock.h"
 #include "train/results.h"
 
 typedef struct tk__image_visualizer {
@@ -122,12 +122,10 @@ TK__PRIVATE void tk__image_visualizer_event(tk_state *state, tk_event event, voi
     if (event == (self->adds_masks ? TK_EVENT_EVAL_AFTER_FORWARD : TK_EVENT_EVAL_BEFORE_FORWARD) &&
         state->eval_time.batch == 0 && !state->is_sanity_check)
         tk__visualize_batch(self, state, "Images/Eval");
-    if (event != (self->adds_masks ? TK_EVENT_AFTER_FORWARD : TK_EVENT_BEFORE_FORWARD) ||
-        self->interval.count == 0)
+    if (event != (self->adds_masks ? TK_EVENT_AFTER_FORWARD : TK_EVENT_BEFORE_FORWARD))
         return;
-    tk__time interval = tk__resolved(state->trainer, self->interval);
-    double period = floor(tk__elapsed(&state->time, interval.unit) / interval.count);
-    if (period == self->shown_period)
+    double period = tk__current_period(state->trainer, self->interval);
+    if (period < 0 || period == self->shown_period)
         return;
     tk__visualize_batch(self, state, "Images/Train");
     if (!tk_failed(state->tk))

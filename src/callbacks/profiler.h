@@ -225,9 +225,7 @@ TK__PRIVATE void tk__destroy_profiler(tk_context *tk, void *user) {
 TK__PRIVATE bool tk__settle_profiler_count(tk_context *tk, const char *what, tk_optional *count,
                                            double fallback, double least) {
     count->value = tk__optional_or(*count, fallback);
-    return tk__check_range(tk, what, count->value, least, INT_MAX) &&
-           tk__check(tk, count->value == floor(count->value), TK_ERR_ARGUMENT,
-                     "%s is %g, but must be a whole number", what, count->value);
+    return tk__check_whole_number(tk, what, count->value, least, INT_MAX);
 }
 
 TK__PRIVATE bool tk__settle_profiler_desc(tk_context *tk, tk_profiler_desc *desc) {

@@ -12,6 +12,13 @@ TK__PRIVATE const char *tk__name_of_non_finite(double value) {
     return bits << 12 != 0 ? "NaN" : bits >> 63 ? "-Infinity" : "Infinity";
 }
 
+// What is not finite is given by its name, between two `quote`s.
+TK__PRIVATE tk__text tk__exact_number(double value, const char *quote) {
+    if (!tk__is_finite(value))
+        return tk__format("%s%s%s", quote, tk__name_of_non_finite(value), quote);
+    return tk__number(value);
+}
+
 TK__PRIVATE bool tk__is_whole_number(double finite) {
     return fabs(finite) < 1e16 && finite == floor(finite);
 }

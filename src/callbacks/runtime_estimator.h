@@ -90,9 +90,7 @@ TK_API tk_callback *tk_runtime_estimator(tk_context *tk, const tk_runtime_estima
     TK__OPTIONS(tk_runtime_estimator_desc, options, desc);
     double skip_batches = tk__optional_or(options.skip_batches, 1);
     if (!tk__enter(tk, __func__) ||
-        !tk__check_range(tk, "skip_batches", skip_batches, 0, DBL_MAX) ||
-        !tk__check(tk, skip_batches == floor(skip_batches), TK_ERR_ARGUMENT,
-                   "skip_batches is %g, but must be a whole number", skip_batches) ||
+        !tk__check_whole_number(tk, "skip_batches", skip_batches, 0, DBL_MAX) ||
         !tk__check_time_unit(tk, options.time_unit))
         return NULL;
     tk__runtime_estimator *self = TK__NEW_CALLBACK(tk, tk__runtime_estimator, "RuntimeEstimator",

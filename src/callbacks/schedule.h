@@ -213,9 +213,7 @@ TK_API tk_callback *tk_schedule(tk_context *tk, const tk_schedule_desc *desc) {
     double index = tk__optional_or(options.optimizer, 0);
     if (!tk__enter(tk, __func__) ||
         !tk__check_range(tk, "the kind", options.kind, TK_SCHEDULE_CONSTANT, TK_SCHEDULE_PLATEAU) ||
-        !tk__check_range(tk, "optimizer", index, 0, TK_MAX_OPTIMIZERS - 1) ||
-        !tk__check(tk, index == floor(index), TK_ERR_ARGUMENT,
-                   "optimizer is %g, but must be a whole number", index))
+        !tk__check_whole_number(tk, "optimizer", index, 0, TK_MAX_OPTIMIZERS - 1))
         return NULL;
     tk__schedule *self =
         TK__NEW_CALLBACK(tk, tk__schedule, "Schedule", TK__TURN_SCHEDULE, tk__schedule_event);

@@ -21,6 +21,13 @@ TK__PRIVATE double tk__share_between(const tk_trainer *trainer, tk__time from, t
     return now < to.count ? (now - *mark) / (to.count - *mark) : 1;
 }
 
+// The number of the interval that the run is in, or -1 for an interval of zero.
+TK__PRIVATE double tk__current_period(const tk_trainer *trainer, tk__time interval) {
+    interval = tk__resolved(trainer, interval);
+    double now = tk__elapsed(&trainer->state.time, interval.unit);
+    return interval.count > 0 ? floor(now / interval.count) : -1;
+}
+
 // At BATCH_END: whether this batch passed a multiple of the interval, even of one in epochs.
 TK__PRIVATE bool tk__batch_ends_interval(const tk_trainer *trainer, tk__time interval) {
     return tk__is_due(trainer, tk__finely(trainer, interval));

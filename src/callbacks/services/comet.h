@@ -60,7 +60,7 @@ TK__PRIVATE void tk__add_comet_row(tk_context *tk, tk__offline_log *log) {
         tk__add_comet_name(tk, out, column->name);
         tk__bytes_add_text(tk, out,
                            tk__format(",\"metricValue\":%s,\"step\":%lld,\"epoch\":%lld}}}\n",
-                                      tk__offline_number(column->value, "\"").text,
+                                      tk__exact_number(column->value, "\"").text,
                                       (long long)log->place.step, (long long)log->place.epoch)
                                .text);
     }
@@ -78,7 +78,7 @@ TK__PRIVATE void tk__add_comet_record(tk_context *tk, tk__offline_log *log,
         if (record->text)
             tk__json_add_quoted(tk, out, record->text);
         else
-            tk__bytes_add_text(tk, out, tk__offline_number(record->value, "\"").text);
+            tk__bytes_add_text(tk, out, tk__exact_number(record->value, "\"").text);
         tk__bytes_add_text(tk, out, "}}}\n");
     } else if (record->kind == TK_RECORD_TABLE) {
         log->scratch.size = 0;

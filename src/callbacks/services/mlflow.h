@@ -62,9 +62,7 @@ TK__PRIVATE void tk__log_mlflow_param(tk_context *tk, tk__mlflow_logger *self,
     if (self->params.count == TK__MOST_MLFLOW_TEXTS || entries->size > 64000)
         tk__post_mlflow_batch(tk, self, "params", &self->params);
     size_t before = entries->size;
-    tk__text number = tk__is_finite(record->value)
-                          ? tk__number(record->value)
-                          : tk__format("%s", tk__name_of_non_finite(record->value));
+    tk__text number = tk__exact_number(record->value, "");
     tk__add_note_text(tk, entries, tk__mlflow_name(record->name).text, 250);
     tk__add_note_text(tk, entries, tk__text_or(record->text, number.text), 6000);
     if (tk_failed(tk))

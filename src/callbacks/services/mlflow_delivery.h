@@ -114,9 +114,7 @@ TK__PRIVATE void tk__add_mlflow_metrics(tk__mlflow_session *session, tk__state_r
     for (const char *name = tk__take_state_text(&entries);
          name && tk__take_state_value(&entries, &point, sizeof point);
          name = tk__take_state_text(&entries)) {
-        tk__text value = tk__is_finite(point.value)
-                             ? tk__number(point.value)
-                             : tk__format("\"%s\"", tk__name_of_non_finite(point.value));
+        tk__text value = tk__exact_number(point.value, "\"");
         tk__text rest = tk__format(",\"value\":%s,\"step\":%lld,\"timestamp\":%lld}", value.text,
                                    (long long)point.step, (long long)point.milliseconds);
         tk__start_mlflow_entry(session, name);

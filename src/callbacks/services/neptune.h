@@ -89,7 +89,7 @@ TK__PRIVATE void tk__add_neptune_row(tk_context *tk, tk__offline_log *log) {
         bool is_finite = tk__is_finite(column->value);
         tk__begin_neptune_operation(tk, log, is_finite ? "LogFloats" : "LogStrings",
                                     is_finite ? "metrics" : "not_finite", column->name, entry.text);
-        tk__bytes_add_text(tk, &log->file.waiting, tk__offline_number(column->value, "\"").text);
+        tk__bytes_add_text(tk, &log->file.waiting, tk__exact_number(column->value, "\"").text);
         tk__bytes_add_text(tk, &log->file.waiting, "}]}}\n");
     }
 }

@@ -80,13 +80,6 @@ TK__PRIVATE char *tk__beside_offline_log(tk_context *tk, const tk__offline_log *
     return path;
 }
 
-// Exact. What is not finite is given by its name, between two `quote`s.
-TK__PRIVATE tk__text tk__offline_number(double value, const char *quote) {
-    if (!tk__is_finite(value))
-        return tk__format("%s%s%s", quote, tk__name_of_non_finite(value), quote);
-    return tk__number(value);
-}
-
 // A list of the first `count` texts, or of those before a NULL.
 TK__PRIVATE void tk__add_json_texts(tk_context *tk, tk__bytes *json, const char *const *texts,
                                     int count,

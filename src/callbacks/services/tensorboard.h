@@ -12,6 +12,13 @@
 
 #define TK__LOGGER_FILE_ENDING ".logger"
 
+// The values of SessionEndInfo's status.
+enum {
+    TK__SESSION_RUNS,
+    TK__SESSION_SUCCEEDED,
+    TK__SESSION_FAILED
+};
+
 typedef struct tk__tensorboard_logger {
     tk_callback base;
     tk_tensorboard_logger_desc options;
@@ -21,7 +28,7 @@ typedef struct tk__tensorboard_logger {
     bool is_training;  // it has been, since INIT or the last load
     bool has_own_step; // a checkpoint brought the events of its step
     bool awaits_profile;
-    uint8_t status; // of the last fit: 0 while it runs, 1 for success and 2 for failure
+    uint8_t status; // of the last fit
 } tk__tensorboard_logger;
 
 // Takes up a loaded checkpoint, and forgets the events of past steps. Returns NULL if there is
@@ -151,15 +158,15 @@ TK__PRIVATE void tk__tensorboard_event(tk_state *state, tk_event event, void *us
     if (event == TK_EVENT_FIT_START || (event == TK_EVENT_BATCH_START && !self->is_training)) {
         if (!self->is_training)
             tk__start_tensorboard_curves(tk, self);
-        self->status = 0;
+        self->status = TK__SESSION_RUNS;
         tk__flush_summaries(tk, self->writer); // by now the hyperparameters have all come
     }
     if (event == TK_EVENT_BATCH_END)
         tk__summarize_batch(state, self);
     if (event == TK_EVENT_AFTER_FIT)
-        self->status = 1;
+        self->status = TK__SESSION_SUCCEEDED;
     if (event == TK_EVENT_FAILURE && state->trainer->is_fitting)
-        self->status = 2;
+        self->status = TK__SESSION_FAILED;
     if (event == TK_EVENT_EPOCH_END || event == TK_EVENT_EVAL_END || event == TK_EVENT_AFTER_FIT ||
         event == TK_EVENT_EVAL_STANDALONE_END || event == TK_EVENT_FAILURE)
         tk__write_events(tk, events);
@@ -197,7 +204,7 @@ TK__PRIVATE void tk__close_tensorboard(tk_context *tk, void *user) {
     if (!self->writer)
         return;
     uint8_t end_info[] = {0x08, self->status}; // {status: ...}
-    if (self->status != 0)
+    if (self->status != TK__SESSION_RUNS)
         tk__add_session_event(tk, &self->writer->events, true, end_info, sizeof end_info);
     tk__flush_summaries(tk, self->writer);
     tk__stop_using(self->writer);

@@ -111,7 +111,7 @@ TK__PRIVATE void tk__add_wandb_values(tk_context *tk, tk__offline_log *log, tk__
         const tk__metric_column *column = &log->columns.items[i];
         if (column->is_set || kind == TK__WANDB_SUMMARY)
             tk__add_wandb_item(tk, out, tk__wandb_key(column->name),
-                               tk__offline_number(column->value, "").text, NULL);
+                               tk__exact_number(column->value, "").text, NULL);
     }
     TK__FOR_WANDB_NOTES(name, &log->notes) {
         char *json;
@@ -238,7 +238,7 @@ TK__PRIVATE void tk__add_wandb_media(tk_context *tk, tk__offline_log *log,
 TK__PRIVATE void tk__add_wandb_record(tk_context *tk, tk__offline_log *log,
                                       const tk_record *record) {
     if (record->kind == TK_RECORD_HYPERPARAMETER) {
-        tk__text number = tk__offline_number(record->value, "");
+        tk__text number = tk__exact_number(record->value, "");
         size_t config = tk__begin_wandb_record(tk, log, TK__WANDB_CONFIG);
         tk__add_wandb_item(tk, &log->scratch, tk__wandb_key(record->name),
                            record->text ? NULL : number.text, record->text);
