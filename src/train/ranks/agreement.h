@@ -52,8 +52,8 @@ TK__PRIVATE void tk__agree_on_step(tk_trainer *trainer, tk__step *step) {
         step->weights,           step->weighted_loss, has_rows ? (double)step->rows : 0,
         (double)step->is_uneven, (double)is_short,    0};
     sums[DRAWS] = tk->rank == 0 ? (double)tk->random.draws[TK__STREAM_OPS] : 0;
-    bool is_even = tk__sum_tally_and(tk, &tk->job->world, "the end of a step", &trainer->step_tally,
-                                     sums, COUNT);
+    bool is_even = tk__sum_tally_and_numbers(tk, &tk->job->world, "the end of a step",
+                                             &trainer->step_tally, sums, COUNT);
     trainer->team.draws = (uint64_t)sums[DRAWS];
     step->weights = sums[WEIGHTS];
     step->weighted_loss = sums[LOSS];

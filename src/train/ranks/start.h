@@ -17,37 +17,47 @@ static const char *const tk__alike_parts[] = {
 
 #define TK__MIX_IN(hash, value) ((hash) = tk__subkey(hash, (uint64_t)(value)))
 
-// A hash of each of those parts.
-TK__PRIVATE void tk__describe_trainer(const tk_trainer *trainer, const tk__weight_list *weights,
-                                      uint64_t *hashes) {
+// A hash of each of those parts, in their order.
+TK__PRIVATE void tk__hash_trainer(const tk_trainer *trainer, const tk__weight_list *weights,
+                                  uint64_t *hashes) {
+    enum {
+        MODEL,
+        PARAMETERS,
+        DATASET,
+        BATCHES,
+        PIPELINE,
+        EVALUATORS,
+        DURATION
+    };
     const tk_trainer_desc *desc = &trainer->desc;
     const tk_loader *loader = trainer->train_loader;
     for (int i = 0; i < weights->count; i++)
-        TK__MIX_IN(hashes[0], tk__numel(weights->items[i].tensor));
+        TK__MIX_IN(hashes[MODEL], tk__numel(weights->items[i].tensor));
     TK__FOR_OPTIMIZED (parameter, &trainer->state) {
-        TK__MIX_IN(hashes[1], parameter->weight->needs_grad ? tk__numel(parameter->weight) : 0);
+        TK__MIX_IN(hashes[PARAMETERS],
+                   parameter->weight->needs_grad ? tk__numel(parameter->weight) : 0);
     }
-    TK__MIX_IN(hashes[2], loader ? loader->recipe.desc.dataset->size : -1);
-    TK__MIX_IN(hashes[3], loader ? loader->recipe.desc.batch_size : 0);
-    TK__MIX_IN(hashes[2], desc->train.shuffle + 2 * desc->train.drop_last);
-    TK__MIX_IN(hashes[3], desc->device_iterations);
+    TK__MIX_IN(hashes[DATASET], loader ? loader->recipe.desc.dataset->size : -1);
+    TK__MIX_IN(hashes[BATCHES], loader ? loader->recipe.desc.batch_size : 0);
+    TK__MIX_IN(hashes[DATASET], desc->train.shuffle + 2 * desc->train.drop_last);
+    TK__MIX_IN(hashes[BATCHES], desc->device_iterations);
     const char *edges = tk__text_or(desc->split_edges, "");
-    hashes[4] = tk__mix_in((uint64_t)trainer->team.stages, edges, strlen(edges));
-    TK__MIX_IN(hashes[4], trainer->team.stages > 1 ? trainer->state.microbatch_size : 0);
+    hashes[PIPELINE] = tk__mix_in((uint64_t)trainer->team.stages, edges, strlen(edges));
+    TK__MIX_IN(hashes[PIPELINE], trainer->team.stages > 1 ? trainer->state.microbatch_size : 0);
     for (int i = 0; i < trainer->evaluator_count; i++) {
         const tk__evaluator *evaluator = trainer->evaluators[i];
-        TK__MIX_IN(hashes[5], evaluator->loader->recipe.desc.dataset->size);
-        TK__MIX_IN(hashes[5], evaluator->loader->recipe.desc.batch_size);
-        TK__MIX_IN(hashes[5], evaluator->tally.metric_count);
+        TK__MIX_IN(hashes[EVALUATORS], evaluator->loader->recipe.desc.dataset->size);
+        TK__MIX_IN(hashes[EVALUATORS], evaluator->loader->recipe.desc.batch_size);
+        TK__MIX_IN(hashes[EVALUATORS], evaluator->tally.metric_count);
     }
-    hashes[6] = tk__mix_in(trainer->duration.unit, &trainer->duration.count, sizeof(double));
+    hashes[DURATION] = tk__mix_in(trainer->duration.unit, &trainer->duration.count, sizeof(double));
 }
 
 // Ranks that differ would hang, or learn nonsense.
 TK__PRIVATE void tk__check_ranks_alike(const tk_trainer *trainer, const tk__weight_list *weights) {
     tk_context *tk = trainer->object.tk;
     uint64_t hashes[TK__COUNT_OF(tk__alike_parts)] = {0};
-    tk__describe_trainer(trainer, weights, hashes);
+    tk__hash_trainer(trainer, weights, hashes);
     tk__exchanged all =
         tk__exchange(tk, &tk->job->world, "a trainer's first use", hashes, sizeof hashes);
     for (int rank = 1; rank < all.count; rank++) {

@@ -61,8 +61,9 @@ TK__PRIVATE bool tk__add_packed_tally(tk_context *tk, tk__parcel *parcel, tk__ta
 
 // Makes `tally` that of the whole group, and likewise sums `count` further numbers. Returns whether
 // the terms' denominators were in one ratio on all ranks.
-TK__PRIVATE bool tk__sum_tally_and(tk_context *tk, const tk__group *group, const char *purpose,
-                                   tk__tally *tally, double *numbers, int count) {
+TK__PRIVATE bool tk__sum_tally_and_numbers(tk_context *tk, const tk__group *group,
+                                           const char *purpose, tk__tally *tally, double *numbers,
+                                           int count) {
     tk__bytes own = TK__ZERO;
     tk__bytes_add(tk, &own, numbers, (size_t)count * sizeof *numbers);
     tk__pack_tally(tk, &own, tally);
@@ -84,7 +85,7 @@ TK__PRIVATE bool tk__sum_tally_and(tk_context *tk, const tk__group *group, const
 }
 
 TK__PRIVATE void tk__sum_tally(tk_context *tk, const tk__group *group, tk__tally *tally) {
-    tk__sum_tally_and(tk, group, "the end of an evaluation", tally, NULL, 0);
+    tk__sum_tally_and_numbers(tk, group, "the end of an evaluation", tally, NULL, 0);
 }
 
 #endif

@@ -13,12 +13,12 @@ TK__PRIVATE bool tk__is_tied_here(const tk__tensor *weight) {
 
 TK__PRIVATE void tk__send_tied_gradient(tk_context *tk, const tk__group *stages,
                                         tk__tensor *weight) {
-    int trainer = tk__first_stage(weight->holders);
+    int first_holder = tk__first_stage(weight->holders);
     bool is_present = weight->grad != NULL;
     void *notice = tk__duplicate(tk, &is_present, sizeof is_present);
-    tk__start_transfer(tk, TK__SEND, stages, notice, sizeof is_present, trainer);
+    tk__start_transfer(tk, TK__SEND, stages, notice, sizeof is_present, first_holder);
     if (is_present)
-        tk__start_transfer(tk, TK__SEND, stages, weight->grad, tk__bytes_of(weight), trainer);
+        tk__start_transfer(tk, TK__SEND, stages, weight->grad, tk__bytes_of(weight), first_holder);
     tk__free(tk, notice);
     tk__free(tk, weight->grad);
     weight->grad = NULL;
