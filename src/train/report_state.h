@@ -2,6 +2,7 @@
 #pragma once
 
 #include "train/progress.h"
+#include "train/rate_tracker.h"
 #include "train/time.h"
 #include "train/xla_lines.h"
 

@@ -1,7 +1,7 @@
 // What the MLflow logger holds, and how it starts its run and posts notes for it.
 #pragma once
 
-#include "callbacks/services/mlflow_delivery.h"
+#include "callbacks/services/mlflow_lanes.h"
 #include "callbacks/services/mlflow_options.h"
 
 // What was worked out for a metric's name, and the last point that was sent.
