@@ -201,6 +201,7 @@
 #include "callbacks/hook.h"
 
 #include "config/all.h"
+#include "config/label_lookup.h"
 #include "config/load_model.h"
 #include "config/pretrained/load_tokenizer.h"
 #include "config/pretrained/adapters_load.h"

@@ -26,7 +26,6 @@ TK_API void tk_set_label_names(tk_module *model, tk_texts names);
 /// The name of a class, or NULL if it has none. It lasts until the names are set again.
 TK_API const char *tk_label_name(const tk_module *model, int index);
 
-#ifndef TRAINKIT_NO_PRETRAINED
 /// The names of all of a model's classes, in the innermost scope. A pretrained classifier's class
 /// that has no name has its number.
 TK_API tk_texts tk_label_names(const tk_module *model);
@@ -34,4 +33,3 @@ TK_API tk_texts tk_label_names(const tk_module *model);
 /// The class with this name, exactly or else in any case; or, if no name is a number, with this
 /// number. Blanks around it do not count. Otherwise it fails with the known labels, and gives -1.
 TK_API int tk_label_index(const tk_module *model, const char *name);
-#endif

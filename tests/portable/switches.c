@@ -71,6 +71,13 @@ static void check_refusals(tk_context *tk, tk_trainer *trainer) {
     expect(tk, "");
 }
 
+static void check_labels(tk_context *tk) {
+    tk_module *model = tk_mlp(tk, &(tk_mlp_desc){.inputs = 1, .outputs = 2});
+    tk_set_label_names(model, (tk_texts){2, (const char *[]){"cat", "dog"}});
+    failures += tk_label_names(model).count != 2 || tk_label_index(model, "Dog") != 1;
+    expect(tk, "");
+}
+
 int main(int argc, char **argv) {
     static char buffer[1 << 21];
     static char checkpoint[LARGEST_FILE];
@@ -82,6 +89,7 @@ int main(int argc, char **argv) {
     load_and_finish(tk, NULL, checkpoint, size);
     expect(tk, "");
     check_registry(tk, argc - 1, argv + 1);
+    check_labels(tk);
     check_refusals(tk, trainer);
     tk_destroy(tk);
     return failures > 0;
