@@ -16,10 +16,10 @@ typedef enum tk_field_type {
     TK_FIELD_CHOICE, ///< an enum; `choices` names its values from zero on, as "auto|min|max"
     TK_FIELD_OBJECT, ///< a handle; `choices` is its kind, such as "dataset"
     TK_FIELD_GROUP,  ///< a struct with `fields` of its own
-    TK__FIELD_SETTING
+    TK__FIELD_SETTING = 31
 } tk_field_type;
 
-/// One member of a desc. If it is larger than its type, it is an array that takes a list.
+/// One member of a desc, as the macros below describe it. An array takes a list.
 typedef struct tk_field {
     const char *name; ///< with any aliases, as "seed|randomSeed"
     tk_field_type type;
@@ -35,12 +35,61 @@ typedef struct tk_field {
 #define TK__ABOVE_ZERO 1e-300
 
 // clang-format off
-#define TK__PLACE(desc, member) offsetof(desc, member), sizeof(((desc *)0)->member)
-#define TK__MEMBER(desc, member) TK__PLACE(desc, member), 0, 0
+// The types of field that a member can have, as bits that are known while compiling. Sizes would not
+// do: a double is as large as two floats.
+#define TK__AS(type) (1u << TK_FIELD_##type)
+#define TK__AS_WHOLE(type) \
+    (sizeof(type) == sizeof(int) ? TK__AS(INT) | TK__AS(CHOICE) : \
+     sizeof(type) == sizeof(int64_t) ? TK__AS(INT64) | TK__AS(UINT64) : 0u)
+#define TK__AS_POINTER (TK__AS(OBJECT) | 1u << TK__FIELD_SETTING)
+#define TK__MEMBER_TYPES(X) \
+    X(bool, TK__AS(BOOL)) \
+    X(int, TK__AS_WHOLE(int)) \
+    X(unsigned, TK__AS_WHOLE(int)) \
+    X(long, TK__AS_WHOLE(long)) \
+    X(unsigned long, TK__AS_WHOLE(long)) \
+    X(long long, TK__AS_WHOLE(long long)) \
+    X(unsigned long long, TK__AS_WHOLE(long long)) \
+    X(float, TK__AS(FLOAT)) \
+    X(double, TK__AS(DOUBLE)) \
+    X(tk_optional, TK__AS(OPTIONAL)) \
+    X(char *, TK__AS(TEXT)) \
+    X(const char *, TK__AS(TEXT)) \
+    X(tk_shape, TK__AS(SHAPE))
+#define TK__WRONG_TYPE "the type of this field is not that of its member"
+
+#ifdef __cplusplus
+extern "C++" {
+template <typename T> struct tk__types_of {
+    static const unsigned bits = __is_enum(T) ? TK__AS_WHOLE(T) : TK__AS(GROUP);
+};
+template <typename T> struct tk__types_of<T *> { static const unsigned bits = TK__AS_POINTER; };
+template <typename T> struct tk__types_of<T &> : tk__types_of<T> {};
+template <typename T, size_t count> struct tk__types_of<T[count]> : tk__types_of<T> {};
+#define TK__TYPES_CASE(type, types) \
+    template <> struct tk__types_of<type> { static const unsigned bits = types; };
+TK__MEMBER_TYPES(TK__TYPES_CASE)
+template <bool matches> struct tk__type_check { static_assert(matches, TK__WRONG_TYPE); };
+}
+#define TK__TYPES_OF(value) tk__types_of<decltype(value)>::bits
+#define TK__ZERO_IF(matches) (0 * sizeof(tk__type_check<(matches)>))
+#else
+// Of the other types, handles and arrays of them are the size of a pointer once they are operands.
+#define TK__TYPES_CASE(type, types) type *: types, type (*)[]: types,
+#define TK__TYPES_OF(value) \
+    _Generic(&(value), TK__MEMBER_TYPES(TK__TYPES_CASE) default: TK__AS(GROUP) | \
+             (sizeof(1 ? (value) : (value)) == sizeof(void *) ? TK__AS_POINTER : 0u))
+#define TK__ZERO_IF(matches) (0 * sizeof(struct { _Static_assert(matches, TK__WRONG_TYPE); int unused; }))
+#endif
+
+#define TK__HAS_TYPE(desc, member, type) ((TK__TYPES_OF(((desc *)0)->member) >> (type) & 1u) != 0)
+
 #define TK__FIELD(names, desc, member, type, help, choices, fields, low, high) \
-    {names, type, TK__PLACE(desc, member), low, high, help, choices, fields}
+    {names, type, offsetof(desc, member) + TK__ZERO_IF(TK__HAS_TYPE(desc, member, type)), \
+     sizeof(((desc *)0)->member), low, high, help, choices, fields}
 /// These describe a member of a struct, as in TK_FIELD(options, rate, DOUBLE, "its help"), where the
-/// type is a tk_field_type without its prefix. A list of them ends with TK_END_FIELDS.
+/// type is a tk_field_type without its prefix. It must be that of the member, or of its items if it
+/// is an array: any other does not compile. A list of them ends with TK_END_FIELDS.
 #define TK_FIELD(desc, member, type, help) \
     TK__FIELD(#member, desc, member, TK_FIELD_##type, help, NULL, NULL, 0, 0)
 #define TK_NAMED_FIELD(names, desc, member, type, help) \

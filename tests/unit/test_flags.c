@@ -302,3 +302,31 @@ TEST(flags_let_given_epochs_beat_default_steps) {
         CHECK(run.max_steps == expected_steps[count - 1]);
     }
 }
+
+// TK_FIELD asserts this condition while compiling.
+TEST(flags_fields_have_only_the_type_of_their_member) {
+    typedef struct members {
+        double rate;
+        double rates[2];
+        float pair[2];
+        int count;
+        int64_t large;
+        bool on;
+        char letters[sizeof(char *)];
+        const char *names[2];
+        float *pointer;
+        tk_goal goal;
+        tk_metric *metrics[2];
+        tk_rows rows;
+    } members;
+#define HAS(member, type) TK__HAS_TYPE(members, member, TK_FIELD_##type)
+    CHECK(HAS(rate, DOUBLE) && !HAS(rate, FLOAT) && !HAS(rate, INT64) && !HAS(rate, OBJECT));
+    CHECK(HAS(rates, DOUBLE) && !HAS(rates, FLOAT) && !HAS(rates, OPTIONAL));
+    CHECK(HAS(pair, FLOAT) && !HAS(pair, DOUBLE) && !HAS(pointer, FLOAT));
+    CHECK(HAS(count, INT) && !HAS(count, BOOL) && !HAS(count, FLOAT) && !HAS(count, INT64));
+    CHECK(HAS(large, INT64) && !HAS(large, INT) && !HAS(large, CHOICE));
+    CHECK(HAS(on, BOOL) && !HAS(on, INT) && HAS(goal, CHOICE));
+    CHECK(HAS(names, TEXT) && !HAS(letters, TEXT));
+    CHECK(HAS(metrics, OBJECT) && HAS(rows, GROUP) && !HAS(rows, OBJECT));
+#undef HAS
+}

@@ -8,7 +8,7 @@
 // A config gives the options of generation beside the prompts, not in a group of their own.
 // clang-format off
 #define TK__GENERATE_FIELD(member, type, help) \
-    {#member, TK_FIELD_##type, TK__MEMBER(tk_generate_callback_desc, options.member), help, NULL, NULL}
+    TK_NAMED_FIELD(#member, tk_generate_callback_desc, options.member, type, help)
 // clang-format on
 
 static const tk_field tk__generate_callback_fields[] = {
