@@ -7,8 +7,10 @@
 /// Code that hears of a trainer's events or records.
 typedef struct tk_callback tk_callback;
 
-/// In the order in which they happen. docs/training.md says what is valid at each.
+/// docs/training.md gives their order, and what is valid at each. Callbacks must ignore events that
+/// they do not know, since a later release may add some.
 typedef enum tk_event {
+    TK_EVENT_NONE, ///< never sent: what a desc holds if it names no event
     TK_EVENT_INIT,
     TK_EVENT_BEFORE_LOAD,
     TK_EVENT_AFTER_LOAD,
@@ -101,7 +103,7 @@ TK_API const tk_state *tk_trainer_state(const tk_trainer *trainer);
 
 /// A plain function on one event. Each hook counts that event's occurrences from 1, across resumes.
 typedef struct tk_hook_desc {
-    tk_event event;
+    tk_event event; ///< required
     void (*function)(tk_state *state, void *user);
     void *user;
     int64_t every;                                                  ///< only each n-th time

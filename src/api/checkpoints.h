@@ -25,7 +25,7 @@ TK_API void tk_load_checkpoint(tk_trainer *trainer, const tk_checkpoint_desc *de
 
 typedef struct tk_checkpoint_loader_desc {
     tk_checkpoint_desc load; ///< bytes in memory must last until the event
-    tk_event event;          ///< default BEFORE_LOAD; any after FIT_START needs weights_only
+    tk_event event;          ///< BEFORE_LOAD (default) or later; past FIT_START, weights_only
 } tk_checkpoint_loader_desc;
 
 /// Loads a checkpoint the first time that the event comes, unless the run has resumed past it.

@@ -36,11 +36,13 @@ TK__PRIVATE void tk__checkpoint_loader_destroy(tk_context *tk, void *user) {
 
 TK_API tk_callback *tk_checkpoint_loader(tk_context *tk, const tk_checkpoint_loader_desc *desc) {
     TK__OPTIONS(tk_checkpoint_loader_desc, options, desc);
-    options.event = options.event == TK_EVENT_INIT ? TK_EVENT_BEFORE_LOAD : options.event;
+    options.event = options.event == TK_EVENT_NONE ? TK_EVENT_BEFORE_LOAD : options.event;
     if (!tk__enter(tk, __func__) ||
         !tk__check_given(tk, options.load.source.path || options.load.source.data,
                          "the path or the data") ||
-        !tk__check_range(tk, "the event", options.event, 0, TK__COUNT_OF(tk__event_names) - 1) ||
+        !tk__check_range(tk, "the event", options.event, 1, TK__COUNT_OF(tk__event_names) - 1) ||
+        !tk__check(tk, options.event != TK_EVENT_INIT, TK_ERR_ARGUMENT,
+                   "nothing can be loaded at init: the earliest event is before_load") ||
         !tk__check(tk, options.load.weights_only || options.event <= TK_EVENT_FIT_START,
                    TK_ERR_ARGUMENT, "at %s only weights can be loaded: set weights_only",
                    tk_event_name(options.event)))

@@ -30,7 +30,8 @@ TK__PRIVATE void tk__hook_persist(tk_archive *archive, void *user) {
 TK_API void tk_add_hook(tk_trainer *trainer, const tk_hook_desc *desc) {
     tk_context *tk = tk__enter_object(trainer, __func__);
     if (!tk || !tk__check_given(tk, desc && desc->function, "the function") ||
-        !tk__check_range(tk, "the event", desc->event, 0, TK__COUNT_OF(tk__event_names) - 1) ||
+        !tk__check_given(tk, desc->event != TK_EVENT_NONE, "the event") ||
+        !tk__check_range(tk, "the event", desc->event, 1, TK__COUNT_OF(tk__event_names) - 1) ||
         !tk__check_range(tk, "every", (double)desc->every, 0, DBL_MAX) ||
         !tk__check_range(tk, "once", (double)desc->once, 0, DBL_MAX) ||
         !tk__check(tk, (desc->every > 0) + (desc->once > 0) + (desc->when != NULL) <= 1,

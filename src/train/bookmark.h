@@ -153,7 +153,7 @@ TK__PRIVATE void tk__take_bookmark(tk_trainer *trainer, const tk__bookmark *load
     state->time = loaded->time;
     trainer->previous = loaded->time;
     trainer->has_ended = false;
-    trainer->owed_event = TK_EVENT_INIT;
+    trainer->owed_event = TK_EVENT_NONE;
     trainer->counts_first = loaded->counts_first != 0;
     trainer->team.stops =
         loaded->stops && strcmp(loaded->duration.text, tk__time_text(trainer->duration).text) == 0;

@@ -7,6 +7,7 @@
 
 // In the order of tk_event.
 static const char *const tk__event_names[] = {
+    "none",
     "init",
     "before_load",
     "after_load",

@@ -79,7 +79,7 @@ TK__PRIVATE void tk__book_skips(tk_trainer *trainer) {
 TK__PRIVATE void tk__evaluate_and_save(tk_trainer *trainer, tk_event checkpoint) {
     tk__evaluate_if_due(trainer);
     tk__emit(trainer, checkpoint);
-    trainer->owed_event = tk_failed(trainer->object.tk) ? checkpoint : TK_EVENT_INIT;
+    trainer->owed_event = tk_failed(trainer->object.tk) ? checkpoint : TK_EVENT_NONE;
 }
 
 TK__PRIVATE void tk__end_epoch(tk_trainer *trainer) {
@@ -203,7 +203,7 @@ TK__PRIVATE void tk__start_fit(tk_trainer *trainer) {
     // A batch that failed in an earlier call was not counted, and so comes again.
     tk_loader_seek(trainer->train_loader, tk__training_position(trainer));
     trainer->train_loader->skips.count = trainer->skipped;
-    if (trainer->owed_event != TK_EVENT_INIT)
+    if (trainer->owed_event != TK_EVENT_NONE)
         tk__evaluate_and_save(trainer, trainer->owed_event);
 }
 

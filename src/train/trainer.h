@@ -90,7 +90,7 @@ struct tk_trainer {
     bool will_resume;    // from INIT on: a checkpoint was found, which overrides any other to load
     int stops;           // atomic
 
-    tk_event owed_event;   // the CHECKPOINT event that a failure cut short, or INIT for none
+    tk_event owed_event;   // the CHECKPOINT event that a failure cut short, or NONE
     tk_timestamp previous; // before the counters last advanced
     double clock_mark;     // the seconds since are training time that `state.time` lacks
     double unbooked_seconds;

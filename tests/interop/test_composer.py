@@ -252,7 +252,8 @@ def test_composer_has_the_same_events_and_values(tk, twins, plan):
 
 
 def test_composer_has_no_event_that_we_lack():
-    ours = {ffi.string(lib.tk_event_name(i)).decode() for i in range(lib.TK_EVENT_FAILURE + 1)}
+    events = range(lib.TK_EVENT_INIT, lib.TK_EVENT_FAILURE + 1)
+    ours = {ffi.string(lib.tk_event_name(event)).decode() for event in events}
     theirs = {event.value for event in composer.Event}
     assert ours ^ theirs == {"sanity_check_start", "sanity_check_end", "after_fit", "failure"}
 

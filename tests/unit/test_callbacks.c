@@ -65,7 +65,9 @@ TEST(events_of_evaluate_and_predict_come_in_order) {
     CHECK_TEXT(events.text, STARTUP "eval_standalone_start " EVALUATION "eval_standalone_end "
                                     "predict_start predict_batch_start predict_before_forward "
                                     "predict_after_forward predict_batch_end predict_end ");
-    CHECK_TEXT(tk_event_name((tk_event)44), "unknown");
+    CHECK_TEXT(tk_event_name((tk_event)(TK_EVENT_FAILURE + 1)), "unknown");
+    CHECK_TEXT(tk_event_name(TK_EVENT_FAILURE), "failure");
+    CHECK_TEXT(tk_event_name(TK_EVENT_NONE), "none");
 }
 
 static void check_state(tk_state *state, tk_event event, void *user) {

@@ -382,6 +382,8 @@ TEST(the_loader_loads_at_its_event_and_once) {
     tk_checkpoint_loader(tk,
                          &(tk_checkpoint_loader_desc){{.source.path = "x"}, TK_EVENT_BATCH_END});
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "at batch_end only weights can be loaded");
+    tk_checkpoint_loader(tk, &(tk_checkpoint_loader_desc){{.source.path = "x"}, TK_EVENT_INIT});
+    CHECK_ERROR(tk, TK_ERR_ARGUMENT, "the earliest event is before_load");
 }
 
 // The weight goes 0.3, 0.94, 1.752, 1.7016; the last evaluation follows FIT_END.

@@ -249,7 +249,10 @@ TEST(hooks_filter_their_event_and_count_on_after_a_resume) {
     CHECK_TEXT(seen[1], "4 8 ");
     CHECK_TEXT(seen[2], "7 ");
     CHECK_TEXT(seen[3], "1 4 9 ");
-    tk_add_hook(trainers[0], &(tk_hook_desc){.function = note_batch, .every = 2, .once = 1});
+    tk_add_hook(trainers[0], &(tk_hook_desc){.function = note_batch});
+    CHECK_ERROR(tk, TK_ERR_ARGUMENT, "tk_add_hook: the event is missing");
+    tk_add_hook(trainers[0],
+                &(tk_hook_desc){TK_EVENT_BATCH_END, note_batch, .every = 2, .once = 1});
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "only one of every, once and when");
 }
 

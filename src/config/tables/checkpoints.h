@@ -34,8 +34,8 @@ static const tk_field tk__checkpoint_loader_fields[] = {
     TK__LOAD_FIELD("weights_only", weights_only, BOOL, "load nothing but the model"),
     TK__LOAD_FIELD("partial", partial, BOOL, "let weights be missing on either side"),
     TK__LOAD_FIELD("ignore_keys", ignore_keys, TEXT, "entries to leave out, separated by commas"),
-    TK_CHOICE_FIELD(tk_checkpoint_loader_desc, event, "default|before_load|after_load|fit_start",
-                    "when to load"),
+    TK_CHOICE_FIELD(tk_checkpoint_loader_desc, event,
+                    "default|init|before_load|after_load|fit_start", "when to load"),
     TK_END_FIELDS,
 };
 
