@@ -13,7 +13,7 @@ typedef enum tk_problem {
     TK_PROBLEM_REGRESSION
 } tk_problem;
 
-/// Some rows of a table. Zeroed, it is all of them.
+/// Some rows of a table. Without `numbers` it is the first `count`, and zeroed it is all of them.
 typedef struct tk_rows {
     const int64_t *numbers;
     int64_t count;

@@ -269,3 +269,17 @@ TEST(features_leak_nothing_when_memory_runs_out) {
         CHECK(heap.live_bytes == 0);
     }
 }
+
+TEST(rows_without_numbers_are_the_first_ones) {
+    tk_table *table = table_of(tk, "x,y\n1,a\n3,b\n50,c\n");
+    tk_encoder_desc desc = {.label = "y"};
+    tk_encoder *encoder = tk_fit_encoder(table, (tk_rows){NULL, 2}, &desc);
+    tk_dataset *first = tk_encode_table(encoder, table, (tk_rows){NULL, 2}, false);
+    CHECK(tk_dataset_size(first) == 2 && !strstr(printed(), " rows"));
+    CHECK_NEAR(tk_item(tk, field_of(tk, first, 0, "input")), -1, 1e-6);
+    CHECK_NEAR(tk_item(tk, field_of(tk, first, 1, "input")), 1, 1e-6);
+    tk_fit_encoder(table, (tk_rows){NULL, 4}, &desc);
+    CHECK_ERROR(tk, TK_ERR_ARGUMENT, "the first 4 rows are asked for, but the table has 3");
+    tk_fit_encoder(table, (tk_rows){NULL, -1}, &desc);
+    CHECK_ERROR(tk, TK_ERR_ARGUMENT, "the number of rows");
+}

@@ -236,7 +236,7 @@ TK__PRIVATE tk_dataset *tk__encode_table(tk_context *tk, tk_encoder *encoder, tk
     if (!tk_failed(tk))
         self->rows = tk__labelled_rows(tk, table, rows, self->columns[0]);
     self->base.size = self->rows.count;
-    long long offered = rows.numbers ? rows.count : tk_row_count(table);
+    long long offered = tk__count_of_rows(table, rows);
     if (!tk_failed(tk) && self->rows.count < offered)
         tk__print_line(tk, tk__format("\"%.200s\": %lld of %lld rows have no \"%.60s\", and are "
                                       "left out",

@@ -175,13 +175,20 @@ TK__PRIVATE int tk__needed_column(tk_context *tk, const tk_table *table, const c
     return tk__enter(tk, call) ? column : -1;
 }
 
+TK__PRIVATE int64_t tk__count_of_rows(const tk_table *table, tk_rows rows) {
+    return rows.numbers || rows.count != 0 ? rows.count : tk_row_count(table);
+}
+
 // A copy of the numbers of those `rows` that have a label, for tk__free. If `label` is negative,
 // all count.
 TK__PRIVATE tk_rows tk__labelled_rows(tk_context *tk, const tk_table *table, tk_rows rows,
                                       int label) {
     int64_t all = tk_row_count(table);
-    int64_t count = rows.numbers ? rows.count : all;
-    int64_t *kept = tk__check_positive(tk, "the number of rows", count)
+    int64_t count = tk__count_of_rows(table, rows);
+    int64_t *kept = tk__check_positive(tk, "the number of rows", count) &&
+                            tk__check(tk, rows.numbers || count <= all, TK_ERR_ARGUMENT,
+                                      "the first %lld rows are asked for, but the table has %lld",
+                                      (long long)count, (long long)all)
                         ? (int64_t *)tk__allocate(tk, count, sizeof *kept)
                         : NULL;
     tk_rows result = {kept, 0};
