@@ -89,7 +89,8 @@ TK_API void tk_destroy(tk_context *tk);
 
 /// Frees any handle, such as a module, an optimizer, a dataset or a trainer, before its
 /// context goes. One that another object still uses lives on until that object goes.
-/// Do not release an object from within its own callback or forward function.
+/// Do not release an object from within its own callback or forward function. A context is not an
+/// object: given one, this fails in it.
 TK_API void tk_release(void *object);
 
 /// Whether a call has failed. From then on calls do nothing, and return NULL, zero or no tensor.

@@ -56,9 +56,19 @@ TK__PRIVATE void tk__stop_using(void *handle) {
     tk__free(object->tk, object);
 }
 
+// A void * takes a context without complaint. It starts with NULL, and no object does.
+TK__PRIVATE bool tk__refuse_context(void *handle) {
+    if (!handle || *(tk_context **)handle)
+        return false;
+    tk_context *tk = (tk_context *)handle;
+    if (tk__enter(tk, "tk_release"))
+        tk__raise(tk, TK_ERR_ARGUMENT, "this is a context, not an object: end it with tk_destroy");
+    return true;
+}
+
 TK_API void tk_release(void *object) {
     tk__object *self = (tk__object *)object;
-    if (!self || !self->held_by_program)
+    if (tk__refuse_context(object) || !self || !self->held_by_program)
         return;
     self->held_by_program = false;
     if (self->older)

@@ -59,6 +59,7 @@ typedef struct tk__packings {
 } tk__packings;
 
 struct tk_context {
+    tk_context *owner; // NULL. An object has its context here, so tk_release can tell the two apart
     char message[640];
     const char *call;   // the public function that is running, for messages
     const char *caller; // the one before it, for tk__leave

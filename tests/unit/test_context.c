@@ -96,3 +96,12 @@ TEST(a_programs_line_goes_where_the_librarys_do) {
     CHECK_ERROR(tk, TK_ERR_USER, "enough");
     CHECK_THAT(strcmp(printed(), "3 rows of \"a b\"\n") == 0, "%s", printed());
 }
+
+TEST(releasing_a_context_is_an_error_in_it) {
+    tk_release(tk);
+    CHECK_ERROR(tk, TK_ERR_ARGUMENT, "tk_release: this is a context, not an object");
+    tk_fail(tk, "%600s", "a long message");
+    tk_release(tk);
+    CHECK_ERROR(tk, TK_ERR_USER, "a long message");
+    CHECK(tk_exists(tk, tk_full(tk, TK_SHAPE(1), 0)));
+}
