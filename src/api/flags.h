@@ -48,7 +48,7 @@ typedef struct tk_run_flags {
     int save_total_limit; ///< zero or less keeps all checkpoints
     bool load_best_model_at_end;
     const char *metric_for_best_model; ///< default "loss"
-    tk_optional greater_is_better;     ///< 0 or 1; default: true for all but the loss
+    tk_optional greater_is_better;     ///< 0 or 1; default: by the name, as TK_GOAL_AUTO
     const char *resume_from_checkpoint;
     bool overwrite_output_dir;
     const char *report_to; ///< loggers, such as "csv,html", or "none"; --help lists them

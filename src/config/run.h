@@ -65,9 +65,9 @@ TK__PRIVATE void tk__add_flag_schedule(tk_context *tk, tk_trainer *trainer,
 // "accuracy" and "eval_accuracy" are "eval/accuracy".
 TK__PRIVATE tk__text tk__flag_monitor(const tk_run_flags *run, tk_goal *goal) {
     const char *name = tk__text_or(run->metric_for_best_model, "loss");
-    bool is_loss = strlen(name) >= 4 && strcmp(name + strlen(name) - 4, "loss") == 0;
-    *goal = tk__optional_or(run->greater_is_better, !is_loss) != 0 ? TK_GOAL_MAXIMIZE
-                                                                   : TK_GOAL_MINIMIZE;
+    *goal = !run->greater_is_better.set         ? TK_GOAL_AUTO
+            : run->greater_is_better.value != 0 ? TK_GOAL_MAXIMIZE
+                                                : TK_GOAL_MINIMIZE;
     if (strchr(name, '/'))
         return tk__format("%s", name);
     return tk__format("eval/%s", tk__starts_with(name, "eval_") ? name + 5 : name);

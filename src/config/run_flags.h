@@ -79,7 +79,7 @@ static const tk_field tk__run_flag_fields[] = {
     TK_FIELD(tk_run_flags, load_best_model_at_end, BOOL, "end with the best checkpoint's weights"),
     TK_FIELD(tk_run_flags, metric_for_best_model, TEXT, "what decides the best; default loss"),
     TK__FIELD("greater_is_better", tk_run_flags, greater_is_better, TK_FIELD_OPTIONAL,
-              "default: true for all but the loss", "false|true", NULL, 0, 0),
+              "default: false for losses and errors", "false|true", NULL, 0, 0),
     TK_FIELD(tk_run_flags, dataloader_drop_last, BOOL, "leave out a short last training batch"),
     TK_FIELD(tk_run_flags, pad_on_batch_axis, BOOL, "fill short batches, for the model alone"),
     TK_FIELD(tk_run_flags, group_by_length, BOOL, "train on batches of samples of like length"),

@@ -330,3 +330,30 @@ TEST(flags_fields_have_only_the_type_of_their_member) {
     CHECK(HAS(metrics, OBJECT) && HAS(rows, GROUP) && !HAS(rows, OBJECT));
 #undef HAS
 }
+
+static void log_rising_score(tk_state *state, void *name) {
+    tk_log(state, name, (double)state->time.batch);
+}
+
+TEST(flags_choose_the_best_model_by_the_name_of_its_metric) {
+    static const struct {
+        const char *name;
+        int greater_is_better; // -1: not given
+        int best;
+    } cases[] = {{"eval/wer", -1, 1}, {"eval/mse", -1, 1}, {"eval/perplexity", -1, 1},
+                 {"eval/f1", -1, 2},  {"eval/wer", 1, 2},  {"eval/f1", 0, 1}};
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        tk_run_flags run = parse("--num_train_epochs 2 --load_best_model_at_end")->run;
+        run.metric_for_best_model = cases[i].name + strlen("eval/");
+        if (cases[i].greater_is_better >= 0)
+            run.greater_is_better = TK_SET(cases[i].greater_is_better);
+        tk_trainer_desc desc = tiny_run(tk, NULL);
+        desc.optimizer = NULL;
+        tk_trainer *trainer = tk_trainer_from_flags(tk, &run, &desc);
+        tk_add_hook(trainer, &(tk_hook_desc){TK_EVENT_EVAL_END, log_rising_score,
+                                             .user = (void *)cases[i].name});
+        tk_fit(trainer);
+        CHECK_THAT(tk_latest(trainer, "best/batch") == cases[i].best, "case %d: %s", i,
+                   tk_error(tk));
+    }
+}
