@@ -20,7 +20,7 @@ typedef enum tk_error_code {
     TK_ERR_INTERRUPTED ///< a signal ended the run, after its checkpoint was saved
 } tk_error_code;
 
-/// Instruction sets, from the narrowest to the widest.
+/// Instruction sets. Their numbers say nothing of their widths.
 typedef enum tk_isa {
     TK_ISA_BEST,
     TK_ISA_SCALAR,
