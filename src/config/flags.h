@@ -204,6 +204,8 @@ TK__PRIVATE bool tk__take_arguments(tk__flag_parser *parser) {
     parser->reader.config->root->kind = TK__JSON_OBJECT;
     for (int words = 0; parser->next < parser->end && !tk_failed(tk);) {
         const char *argument = *parser->next++;
+        if (tk__is_among(argument, "--help|-h") || tk__starts_with(argument, "--help="))
+            continue; // turned off, or the flags would not be read
         if (tk__starts_with(argument, "--"))
             tk__take_flag(parser, argument + 2);
         else if (!parser->desc->usage || (argument[0] == '-' && argument[1]))
@@ -278,6 +280,18 @@ TK__PRIVATE bool tk__has_argument(const tk__flag_parser *parser, const char *nam
     return false;
 }
 
+// As any switch, it takes a value after a "=". The last one holds.
+TK__PRIVATE bool tk__wants_help(const tk__flag_parser *parser) {
+    bool wants_help = false;
+    for (char **argument = parser->next; argument != parser->end; argument++) {
+        if (tk__is_among(*argument, "--help|-h"))
+            wants_help = true;
+        else if (tk__starts_with(*argument, "--help="))
+            wants_help = tk__truth_of(*argument + strlen("--help=")) != 0;
+    }
+    return wants_help;
+}
+
 // So that a program that knows nothing of ranks prints its own lines once.
 TK__PRIVATE void tk__silence_later_rank(const tk__flag_parser *parser, bool has_read_flags) {
     tk_context *tk = parser->reader.tk;
@@ -297,7 +311,7 @@ TK_API bool tk_parse_flags(int argc, char **argv, tk_flags_desc *desc, int *exit
     parser.is_quiet = is_later_rank && !tk__has_argument(&parser, "--log_on_each_node");
     tk__start_flag_parser(&parser, desc ? desc : &no_flags);
     tk_context *tk = parser.reader.tk;
-    bool wants_help = tk__has_argument(&parser, "--help|-h");
+    bool wants_help = tk__wants_help(&parser);
     if (wants_help && !tk_failed(tk) && !parser.is_quiet)
         tk__print_flag_help(&parser);
     bool goes_on = !wants_help && !tk_failed(tk) && tk__read_flags(&parser);

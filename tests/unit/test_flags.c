@@ -81,6 +81,10 @@ TEST(flags_print_help_with_the_real_defaults) {
     CHECK(strstr(help, "--model mlp|cnn ") && strstr(help, "the network (mlp)\n"));
     CHECK(strstr(help, "dropout (42)\n") && strstr(help, "step size (0.001)\n"));
     CHECK(strstr(help, "a training batch (32)\n") && strstr(help, "an evaluation batch\n"));
+    flags = parse("--help=true");
+    CHECK(!flags->goes_on && flags->status == 0 && strstr(flags->out.bytes, "usage: program"));
+    flags = parse("--help --layers 5 --help=false");
+    CHECK(flags->goes_on && flags->depth == 5 && flags->out.size == 0);
 }
 
 TEST(flags_refuse_what_is_wrong_with_status_2) {
