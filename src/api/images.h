@@ -4,7 +4,8 @@
 #include "api/ops.h"
 
 /// Pairs are {height, width}. A zero width repeats the height, so {2} is 2 x 2; for padding
-/// along one axis alone, write TK_NO_PADDING for the other.
+/// along one axis alone, write TK_NO_PADDING for the other. A repeated padding that is as wide as
+/// the dilated kernel is an error: if you mean it, give both numbers.
 #define TK_NO_PADDING (-1)
 
 typedef struct tk_conv2d_desc {

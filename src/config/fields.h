@@ -5,6 +5,7 @@
 // TK_AUTO_MICROBATCH, and an optional that has it is a boolean.
 #pragma once
 
+#include "api/images.h"
 #include "config/settings.h"
 
 #define TK__LARGEST_WHOLE_NUMBER 9007199254740991.0 // beyond it, doubles have gaps
@@ -222,6 +223,17 @@ TK__PRIVATE bool tk__read_field_item(tk__config_reader *reader, const tk__settin
     }
 }
 
+// Unlike C, a config can tell [1, 0] from [1], so there a zero width is no padding.
+TK__PRIVATE bool tk__is_padding_pair(const tk_field *field) {
+    return field->type == TK_FIELD_INT && field->size == 2 * sizeof(int) &&
+           field->low == TK_NO_PADDING && tk__is_among(field->name, "padding|output_padding");
+}
+
+TK__PRIVATE void tk__keep_zero_width(int pair[2]) {
+    if (pair[0] > 0 && pair[1] == 0)
+        pair[1] = TK_NO_PADDING;
+}
+
 // A list replaces all of an array. In a list of objects, nulls are left out.
 TK__PRIVATE bool tk__read_field(tk__config_reader *reader, const tk__setting *setting,
                                 const tk_field *field, void *values) {
@@ -241,6 +253,8 @@ TK__PRIVATE bool tk__read_field(tk__config_reader *reader, const tk__setting *se
             return false;
         target += size;
     }
+    if (tk__is_padding_pair(field) && setting->kind == TK__JSON_ARRAY && setting->count == 2)
+        tk__keep_zero_width((int *)(void *)((char *)values + field->offset));
     return true;
 }
 

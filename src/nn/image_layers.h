@@ -62,7 +62,7 @@ TK__PRIVATE tk_module *tk__conv_layer(tk_context *tk, const char *type, tk__conv
     if (tk_failed(tk) || !tk__check_positive(tk, "inputs", inputs) ||
         !tk__check_positive(tk, "outputs", outputs) ||
         !tk__check_positive(tk, "the kernel size", tk__min(height, width)) ||
-        !tk__check_conv_options(tk, &op))
+        !tk__check_conv_options(tk, &op) || !tk__check_repeated_padding(tk, &op, width))
         return NULL;
     if (!tk__check(tk, inputs % op.groups == 0 && outputs % op.groups == 0, TK_ERR_ARGUMENT,
                    "%d inputs and %d outputs do not divide into %d groups", inputs, outputs,

@@ -15,6 +15,8 @@ typedef struct tk__conv_options {
     int groups;
     tk__slide slides[2]; // without their sizes
     int output_padding[2];
+    bool repeats_padding; // its width was left at zero
+    bool repeats_output_padding;
 } tk__conv_options;
 
 // `output_padding` is NULL for a plain convolution.
@@ -23,6 +25,8 @@ TK__PRIVATE tk__conv_options tk__conv2d_options(const int stride[2], const int p
                                                 const int *output_padding) {
     tk__conv_options options = TK__ZERO;
     options.rank = 4;
+    options.repeats_padding = tk__repeats_padding(padding);
+    options.repeats_output_padding = output_padding && tk__repeats_padding(output_padding);
     options.is_transposed = output_padding != NULL;
     options.groups = tk__int_or(groups, 1);
     for (int axis = 0; axis < 2; axis++) {
@@ -50,12 +54,26 @@ TK__PRIVATE tk__conv_options tk__conv1d_options(int stride, int padding, int dil
 TK__PRIVATE bool tk__check_conv_options(tk_context *tk, const tk__conv_options *options) {
     for (int axis = 0; axis < 2; axis++) {
         const tk__slide *slide = &options->slides[axis];
-        if (!tk__check_slide(tk, slide) ||
-            !tk__check_range(tk, "the output padding", options->output_padding[axis], 0,
-                             (double)tk__max(slide->stride, slide->dilation) - 1))
+        int64_t step = tk__max(slide->stride, slide->dilation);
+        int added = options->output_padding[axis];
+        if (!tk__check_slide(tk, slide))
+            return false;
+        if (axis == 1 && options->repeats_output_padding && added >= step)
+            return tk__fail_repeated(tk, "the output padding", added, "the stride", slide->stride);
+        if (!tk__check_range(tk, "the output padding", added, 0, (double)step - 1))
             return false;
     }
     return tk__check_positive(tk, "groups", options->groups);
+}
+
+// Padding as wide as the kernel makes columns that see no input, so it has to be spelt out.
+TK__PRIVATE bool tk__check_repeated_padding(tk_context *tk, const tk__conv_options *options,
+                                            int64_t kernel_width) {
+    tk__slide slide = options->slides[1];
+    slide.kernel = kernel_width;
+    return !options->repeats_padding || slide.padding < tk__window_extent(&slide) ||
+           tk__fail_repeated(tk, "the padding", slide.padding, "the kernel",
+                             tk__window_extent(&slide));
 }
 
 TK__PRIVATE bool tk__check_conv_operands(tk_context *tk, const tk__conv_options *options,
@@ -127,6 +145,8 @@ TK__PRIVATE bool tk__plan_conv(tk_context *tk, const tk__conv_options *options, 
     conv->is_transposed = options->is_transposed;
     if (conv->is_transposed ? !tk__fit_transposed_window(tk, x, options->output_padding, window)
                             : !tk__fit_window(tk, x, window))
+        return false;
+    if (!tk__check_repeated_padding(tk, options, window->x.kernel))
         return false;
     // This bounds the padded copies that the kernels make, so none of their offsets overflows.
     tk_shape largest =

@@ -22,6 +22,8 @@ TK__PRIVATE bool tk__pooling_window(tk_context *tk, const tk__tensor *x, const t
                                      tk__padding_from_pair(options.padding, axis), 1);
         if (!tk__check_range(tk, "the kernel size", kernel, 1, 4096))
             return false;
+        if (axis == 1 && tk__repeats_padding(options.padding) && 2 * window->x.padding > kernel)
+            return tk__fail_repeated(tk, "the padding", window->x.padding, "the kernel", kernel);
         if (!tk__check(tk, 2 * slides[axis]->padding <= kernel, TK_ERR_ARGUMENT,
                        "the padding %lld is more than half the kernel size %d",
                        (long long)slides[axis]->padding, kernel))

@@ -16,6 +16,20 @@ TK__PRIVATE int tk__padding_from_pair(const int pair[2], int axis) {
     return zeros == TK_NO_PADDING ? 0 : zeros;
 }
 
+TK__PRIVATE bool tk__repeats_padding(const int pair[2]) {
+    return pair[0] > 0 && pair[1] == 0;
+}
+
+// For a padding {height, 0} that is too much for the width, and so was likely not meant to repeat.
+TK__PRIVATE bool tk__fail_repeated(tk_context *tk, const char *what, int64_t padding,
+                                   const char *limit, int64_t width) {
+    return tk__fail(tk, TK_ERR_ARGUMENT,
+                    "%s {%d, 0} means {%d, %d}, but %s is only %lld wide: for none along the "
+                    "width, write {%d, TK_NO_PADDING}",
+                    what, (int)padding, (int)padding, (int)padding, limit, (long long)width,
+                    (int)padding);
+}
+
 TK__PRIVATE tk__slide tk__slide_of(int64_t kernel, int stride, int padding, int dilation) {
     tk__slide slide = {0, 0, kernel, stride, padding, dilation, false};
     return slide;

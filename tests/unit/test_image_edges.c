@@ -192,3 +192,37 @@ TEST(image_resizing_and_norms_name_wrong_arguments) {
     tk_group_norm(tk, x, &(tk_group_norm_desc){.groups = 3});
     CHECK_ERROR(tk, TK_ERR_SHAPE, "tk_group_norm: 4 channels do not divide into 3 groups");
 }
+
+TEST(image_padding_is_not_repeated_past_the_kernel) {
+    const char *advice = "1 wide: for none along the width, write {1, TK_NO_PADDING}";
+    tk_tensor x = tk_full(tk, S(1, 1, 5, 5), 0);
+    tk_tensor w = tk_full(tk, S(1, 1, 3, 1), 0);
+    tk_conv2d(tk, x, w, TK_NO_TENSOR, &(tk_conv2d_desc){.padding = {1, 0}});
+    CHECK_ERROR(tk, TK_ERR_ARGUMENT, advice);
+    tk_conv_transpose2d(tk, x, w, TK_NO_TENSOR, &(tk_conv_transpose2d_desc){.padding = {1, 0}});
+    CHECK_ERROR(tk, TK_ERR_ARGUMENT, advice);
+    tk_conv_transpose2d(tk, x, w, TK_NO_TENSOR,
+                        &(tk_conv_transpose2d_desc){.stride = {2, 1}, .output_padding = {1, 0}});
+    CHECK_ERROR(tk, TK_ERR_ARGUMENT, advice);
+    tk_max_pool2d(tk, x, &(tk_pool2d_desc){.kernel = {3, 1}, .padding = {1, 0}});
+    CHECK_ERROR(tk, TK_ERR_ARGUMENT, advice);
+    tk_conv2d_layer(tk, &(tk_conv2d_layer_desc){1, 1, .kernel = {3, 1}, .padding = {1, 0}});
+    CHECK_ERROR(tk, TK_ERR_ARGUMENT, advice);
+
+    tk_tensor y = tk_conv2d(tk, x, w, TK_NO_TENSOR, &(tk_conv2d_desc){.padding = {1, 1}});
+    CHECK(tk_shape_of(tk, y).dims[3] == 7);
+    w = tk_full(tk, S(1, 1, 2, 2), 0);
+    y = tk_conv2d(tk, x, w, TK_NO_TENSOR, &(tk_conv2d_desc){.padding = {2}, .dilation = {2}});
+    CHECK(tk_shape_of(tk, y).dims[3] == 7);
+}
+
+TEST(image_padding_in_a_config_means_what_it_says) {
+    const char *conv = "{\"type\": \"Conv2d\", \"inputs\": 1, \"outputs\": 1}";
+    const char *options[] = {"{\"padding\": [1, 0]}", "{\"padding\": [1]}", "{\"padding\": 1}"};
+    tk_tensor x = tk_full(tk, S(1, 1, 5, 5), 0);
+    for (int i = 0; i < COUNT_OF(options); i++) {
+        tk_module *layer = tk_build(tk_registry_create(tk), "layer", conv, options[i]);
+        tk_shape shape = tk_shape_of(tk, tk_forward(layer, x));
+        CHECK(shape.dims[2] == 5 && shape.dims[3] == (i == 0 ? 3 : 5));
+    }
+}

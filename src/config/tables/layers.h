@@ -53,11 +53,16 @@ static const tk_field tk__linear_layer_fields[] = {
     TK_END_FIELDS,
 };
 
+// The reader knows these by their range: see tk__is_padding_pair.
+#define TK__PADDING_FIELD(desc, member, help)                                                      \
+    TK_RANGE_FIELD(desc, member, INT, TK_NO_PADDING, 65536, help)
+
 #define TK__CONV_FIELDS(desc)                                                                      \
     TK_FIELD(desc, inputs, INT, "the channels before"),                                            \
         TK_FIELD(desc, outputs, INT, "the channels after"),                                        \
         TK_FIELD(desc, kernel, INT, "one number, or one for each axis; default 3"),                \
-        TK_FIELD(desc, stride, INT, "default 1"), TK_FIELD(desc, padding, INT, "on each side"),    \
+        TK_FIELD(desc, stride, INT, "default 1"),                                                  \
+        TK__PADDING_FIELD(desc, padding, "on each side"),                                          \
         TK_FIELD(desc, no_bias, BOOL, "leave out the bias"),                                       \
         TK_FIELD(desc, dilation, INT, "default 1"), TK_FIELD(desc, groups, INT, "default 1")
 
@@ -73,20 +78,20 @@ static const tk_field tk__conv2d_layer_fields[] = {
 
 static const tk_field tk__conv_transpose1d_layer_fields[] = {
     TK__CONV_FIELDS(tk_conv_transpose1d_layer_desc),
-    TK_FIELD(tk_conv_transpose1d_layer_desc, output_padding, INT, "added to the far end"),
+    TK__PADDING_FIELD(tk_conv_transpose1d_layer_desc, output_padding, "added to the far end"),
     TK_END_FIELDS,
 };
 
 static const tk_field tk__conv_transpose2d_layer_fields[] = {
     TK__CONV_FIELDS(tk_conv_transpose2d_layer_desc),
-    TK_FIELD(tk_conv_transpose2d_layer_desc, output_padding, INT, "added to the far end"),
+    TK__PADDING_FIELD(tk_conv_transpose2d_layer_desc, output_padding, "added to the far end"),
     TK_END_FIELDS,
 };
 
 static const tk_field tk__pool2d_fields[] = {
     TK_FIELD(tk_pool2d_desc, kernel, INT, "one number or two; default 2"),
     TK_FIELD(tk_pool2d_desc, stride, INT, "default: the kernel"),
-    TK_FIELD(tk_pool2d_desc, padding, INT, "at most half the kernel"),
+    TK__PADDING_FIELD(tk_pool2d_desc, padding, "at most half the kernel"),
     TK_FIELD(tk_pool2d_desc, exclude_padding, BOOL, "from averages"),
     TK_END_FIELDS,
 };
