@@ -61,11 +61,14 @@ typedef struct tk_field {
 #ifdef __cplusplus
 extern "C++" {
 template <typename T> struct tk__types_of {
-    static const unsigned bits = __is_enum(T) ? TK__AS_WHOLE(T) : TK__AS(GROUP);
+    static const unsigned bits = !__is_enum(T) ? TK__AS(GROUP) :
+                                 sizeof(T) == 1 ? TK__AS(CHOICE) : TK__AS_WHOLE(T);
 };
 template <typename T> struct tk__types_of<T *> { static const unsigned bits = TK__AS_POINTER; };
 template <typename T> struct tk__types_of<T &> : tk__types_of<T> {};
-template <typename T, size_t count> struct tk__types_of<T[count]> : tk__types_of<T> {};
+template <typename T, size_t count> struct tk__types_of<T[count]> {
+    static const unsigned bits = __is_enum(T) && sizeof(T) == 1 ? 0u : tk__types_of<T>::bits;
+};
 #define TK__TYPES_CASE(type, types) \
     template <> struct tk__types_of<type> { static const unsigned bits = types; };
 TK__MEMBER_TYPES(TK__TYPES_CASE)
@@ -74,12 +77,19 @@ template <bool matches> struct tk__type_check { static_assert(matches, TK__WRONG
 #define TK__TYPES_OF(value) tk__types_of<decltype(value)>::bits
 #define TK__ZERO_IF(matches) (0 * sizeof(tk__type_check<(matches)>))
 #else
+// An enum is an unsigned, or on bare ARM an unsigned char.
 // Of the other types, handles and arrays of them are the size of a pointer once they are operands.
 #define TK__TYPES_CASE(type, types) type *: types, type (*)[]: types,
 #define TK__TYPES_OF(value) \
-    _Generic(&(value), TK__MEMBER_TYPES(TK__TYPES_CASE) default: TK__AS(GROUP) | \
+    _Generic(&(value), TK__MEMBER_TYPES(TK__TYPES_CASE) unsigned char *: TK__AS(CHOICE), \
+             default: TK__AS(GROUP) | \
              (sizeof(1 ? (value) : (value)) == sizeof(void *) ? TK__AS_POINTER : 0u))
-#define TK__ZERO_IF(matches) (0 * sizeof(struct { _Static_assert(matches, TK__WRONG_TYPE); int unused; }))
+#ifdef __TINYC__ // it has no static assertions
+#define TK__ZERO_IF(matches) 0
+#else
+#define TK__ZERO_IF(matches) \
+    (0 * sizeof(struct { _Static_assert(matches, TK__WRONG_TYPE); int unused; }))
+#endif
 #endif
 
 #define TK__HAS_TYPE(desc, member, type) ((TK__TYPES_OF(((desc *)0)->member) >> (type) & 1u) != 0)

@@ -70,6 +70,8 @@ TK__PRIVATE bool tk__check_describable(const tk__describer *to, bool holds, cons
 
 // A field that is not a text, a shape, an object or a group. It is NaN for an optional left unset.
 TK__PRIVATE double tk__field_number(const tk_field *field, const void *value) {
+    if (tk__is_short_choice(field))
+        return *(const unsigned char *)value;
     switch (field->type) {
     case TK_FIELD_BOOL:
         return *(const bool *)value;

@@ -51,12 +51,19 @@ TK__PRIVATE bool tk__expected_setting(tk__config_reader *reader, const tk__setti
     return tk__refuse_setting(reader, setting, "takes %s, not %s", what, found);
 }
 
+// An enum of one byte, as they are on bare ARM.
+TK__PRIVATE bool tk__is_short_choice(const tk_field *field) {
+    return field->type == TK_FIELD_CHOICE && field->size == 1;
+}
+
 // The size of one value. A field that is larger is an array.
 TK__PRIVATE size_t tk__item_size(const tk_field *field) {
     static const size_t sizes[] = {sizeof(bool),        sizeof(int),    sizeof(int64_t),
                                    sizeof(uint64_t),    sizeof(float),  sizeof(double),
                                    sizeof(tk_optional), sizeof(char *), sizeof(tk_shape),
                                    sizeof(int),         sizeof(void *)};
+    if (tk__is_short_choice(field))
+        return 1;
     return (unsigned)field->type < TK__COUNT_OF(sizes) ? sizes[field->type] : field->size;
 }
 
@@ -168,10 +175,14 @@ TK__PRIVATE bool tk__read_text_field(tk__config_reader *reader, const tk__settin
 }
 
 TK__PRIVATE bool tk__read_choice_field(tk__config_reader *reader, const tk__setting *setting,
-                                       const char *choices, void *target) {
+                                       const tk_field *field, void *target) {
+    const char *choices = tk__text_or(field->choices, "");
     int index = setting->text ? tk__name_index(choices, setting->text) : -1;
     if (index >= 0) {
-        memcpy(target, &index, sizeof index);
+        if (tk__is_short_choice(field))
+            *(unsigned char *)target = (unsigned char)index;
+        else
+            memcpy(target, &index, sizeof index);
         return true;
     }
     tk__text expected = tk__format("one of %.150s%s", choices, strlen(choices) > 150 ? "..." : "");
@@ -204,7 +215,7 @@ TK__PRIVATE bool tk__read_field_item(tk__config_reader *reader, const tk__settin
     case TK_FIELD_SHAPE:
         return tk__read_shape_field(reader, setting, (tk_shape *)target);
     case TK_FIELD_CHOICE:
-        return tk__read_choice_field(reader, setting, tk__text_or(field->choices, ""), target);
+        return tk__read_choice_field(reader, setting, field, target);
     case TK_FIELD_OBJECT: {
         if (!reader->build)
             return tk__refuse_setting(reader, setting, "is an object, which needs a config");

@@ -8,9 +8,10 @@
 
 // What to write after a field's name.
 TK__PRIVATE tk__text tk__field_syntax(const tk_field *field) {
-    static const char *const words[] = {"",     "N",       "N", "N", "X", "X",    "X",
-                                        "TEXT", "[N ...]", "",  "",  "",  "{...}"};
-    tk__text item = tk__format("%s", words[field->type]);
+    static const char *const words[] = {"",  "N",    "N",       "N", "X", "X",
+                                        "X", "TEXT", "[N ...]", "",  "",  ""};
+    tk__text item =
+        tk__format("%s", field->type == TK__FIELD_SETTING ? "{...}" : words[field->type]);
     if (tk__is_switch(field))
         item = tk__format("true|false");
     else if (field->type == TK_FIELD_OBJECT)
@@ -29,6 +30,8 @@ TK__PRIVATE tk__text tk__field_default(const tk_field *field, const void *values
         text = "true";
     else if (field->type == TK_FIELD_TEXT)
         text = *(const char *const *)value;
+    else if (tk__is_short_choice(field))
+        number = *(const unsigned char *)value;
     else if (field->type == TK_FIELD_INT || field->type == TK_FIELD_CHOICE)
         number = *(const int *)value;
     else if (tk__is_whole_field(field))

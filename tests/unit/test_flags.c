@@ -336,7 +336,7 @@ TEST(flags_fields_have_only_the_type_of_their_member) {
 }
 
 static void log_rising_score(tk_state *state, void *name) {
-    tk_log(state, name, (double)state->time.batch);
+    tk_log_metric(state->trainer, name, (double)state->time.batch);
 }
 
 TEST(flags_choose_the_best_model_by_the_name_of_its_metric) {
@@ -352,7 +352,6 @@ TEST(flags_choose_the_best_model_by_the_name_of_its_metric) {
         if (cases[i].greater_is_better >= 0)
             run.greater_is_better = TK_SET(cases[i].greater_is_better);
         tk_trainer_desc desc = tiny_run(tk, NULL);
-        desc.optimizer = NULL;
         tk_trainer *trainer = tk_trainer_from_flags(tk, &run, &desc);
         tk_add_hook(trainer, &(tk_hook_desc){TK_EVENT_EVAL_END, log_rising_score,
                                              .user = (void *)cases[i].name});
@@ -360,4 +359,17 @@ TEST(flags_choose_the_best_model_by_the_name_of_its_metric) {
         CHECK_THAT(tk_latest(trainer, "best/batch") == cases[i].best, "case %d: %s", i,
                    tk_error(tk));
     }
+}
+
+// On bare ARM an enum is one byte.
+TEST(flags_fill_a_choice_of_one_byte_and_not_its_neighbours) {
+    struct small {
+        unsigned char shade;
+        unsigned char neighbours[3];
+    } values = {0, {7, 7, 7}};
+    const tk_field fields[] = {TK_CHOICE_FIELD(struct small, shade, "dark|light", ""),
+                               TK_END_FIELDS};
+    tk_flags_desc desc = {.fields = fields, .values = &values};
+    CHECK(tk_parse_flags(2, (char *[]){"program", "--shade=light"}, &desc, NULL));
+    CHECK(values.shade == 1 && values.neighbours[0] == 7);
 }
