@@ -353,7 +353,7 @@ TEST(flags_choose_the_best_model_by_the_name_of_its_metric) {
             run.greater_is_better = TK_SET(cases[i].greater_is_better);
         tk_trainer_desc desc = tiny_run(tk, NULL);
         tk_trainer *trainer = tk_trainer_from_flags(tk, &run, &desc);
-        tk_add_hook(trainer, &(tk_hook_desc){TK_EVENT_EVAL_END, log_rising_score,
+        tk_add_hook(trainer, &(tk_hook_desc){TK_EVENT_EVAL_BATCH_END, log_rising_score,
                                              .user = (void *)cases[i].name});
         tk_fit(trainer);
         CHECK_THAT(tk_latest(trainer, "best/batch") == cases[i].best, "case %d: %s", i,
