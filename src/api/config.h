@@ -86,9 +86,9 @@ template <bool matches> struct tk__type_check { static_assert(matches, TK__WRONG
              (sizeof(1 ? (value) : (value)) == sizeof(void *) ? TK__AS_POINTER : 0u))
 #ifdef __TINYC__ // it has no static assertions
 #define TK__ZERO_IF(matches) 0
-#else
-#define TK__ZERO_IF(matches) \
-    (0 * sizeof(struct { _Static_assert(matches, TK__WRONG_TYPE); int unused; }))
+#else // through an array's size, or clang's message would quote all of the _Generic
+#define TK__ZERO_IF(matches) (0 * sizeof(struct { \
+    _Static_assert(sizeof(char[1 + (matches)]) == 2, TK__WRONG_TYPE); int unused; }))
 #endif
 #endif
 
