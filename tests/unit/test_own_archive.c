@@ -76,10 +76,10 @@ TEST(an_own_archive_resumes_to_the_bit) {
                         &(tk_archive_desc){persist, &resumed});
         CHECK(resumed.found == 4 && resumed.steps == stop);
         run_until(&resumed, 12);
-        if (CHECK_THAT(!tk_failed(other), "%s", tk_error(other)))
-            CHECK(memcmp(tk_floats(tk, tk_weight(whole.model, "0.weight")),
-                         tk_floats(other, tk_weight(resumed.model, "0.weight")),
-                         16 * sizeof(float)) == 0);
+        CHECK_THAT(!tk_failed(other), "%s", tk_error(other));
+        tk_tensor expected = tk_weight(whole.model, "0.weight");
+        const float *values = tk_floats(other, tk_weight(resumed.model, "0.weight"));
+        CHECK(same_bits(tk, expected, tk_from_floats(tk, values, tk_shape_of(tk, expected))));
         tk_destroy(other);
     }
 }
