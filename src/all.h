@@ -26,12 +26,13 @@
 //
 //     TRAINKIT_STATIC          keeps every function inside the including file
 //     TRAINKIT_MPI             trains on all the processes that mpirun starts
+//     TRAINKIT_DISTRIBUTED     the same through collectives of your own
 //     TRAINKIT_NO_SIMD         plain C kernels only, with no intrinsics or assembly
 //     TRAINKIT_NO_THREADS      starts no thread
 //     TRAINKIT_NO_MMAP         reads the files that would be mapped
 //     TRAINKIT_NO_SERVICES     no TensorBoard, MLflow, W&B, Comet, Neptune, buckets or downloads
 //     TRAINKIT_NO_PRETRAINED   no Hugging Face models, LoRA, new vocabularies or task programs
-//     TRAINKIT_NO_FILES        paths give errors, and memory still works; implies the three above
+//     TRAINKIT_NO_FILES        paths give errors, while memory works; implies the two above
 //     TRAINKIT_NO_OS           for a bare chip: no malloc, stdio, clock, flags, files or threads
 //
 // This file is joined from the parts in src/ by `make`: change those, not this.
