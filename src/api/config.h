@@ -83,7 +83,7 @@ template <bool matches> struct tk__type_check { static_assert(matches, TK__WRONG
 #define TK__TYPES_OF(value) \
     _Generic(&(value), TK__MEMBER_TYPES(TK__TYPES_CASE) unsigned char *: TK__AS(CHOICE), \
              default: TK__AS(GROUP) | \
-             (sizeof(1 ? (value) : (value)) == sizeof(void *) ? TK__AS_POINTER : 0u))
+             (sizeof(1 ? (value) : *&(value)) == sizeof(void *) ? TK__AS_POINTER : 0u))
 #ifdef __TINYC__ // it has no static assertions
 #define TK__ZERO_IF(matches) 0
 #else // through an array's size, or clang's message would quote all of the _Generic

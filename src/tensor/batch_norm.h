@@ -92,7 +92,7 @@ TK__PRIVATE float *tk__norm_gradient_block(tk_context *tk, tk__node *node) {
 // What the norm was applied to: x, or its maxima.
 TK__PRIVATE const float *tk__mapped_values(const tk__node *node) {
     return tk__saved(node,
-                     TK__SETTINGS(tk__batch_norm, node)->pools ? TK__NORM_MAXIMA : TK__NORM_X);
+                     TK__SETTINGS(tk__batch_norm, node)->pools ? (int)TK__NORM_MAXIMA : TK__NORM_X);
 }
 
 TK__PRIVATE void tk__batch_norm_backward(tk_context *tk, tk__node *node) {
