@@ -34,10 +34,15 @@ DATA_BENCHES = $(patsubst tests/bench/data/%.c,$(BUILD)/bench_%,$(wildcard tests
 JOB_PROGRAMS = $(patsubst tests/bench/jobs/%.c,$(BUILD)/job_%,$(wildcard tests/bench/jobs/*.c))
 TEST_OBJECTS = $(patsubst tests/unit/%.c,$(BUILD)/unit/%.o,$(wildcard tests/unit/*.c))
 ARGUMENT_OBJECTS = $(addprefix $(BUILD)/unit/,arguments.o test_arguments.o calls.o)
+VERSION = $(shell sed -n 's/^.define TRAINKIT_VERSION "\(.*\)"/\1/p' src/api/common.h)
+RELEASES = $(patsubst tests/releases/%/program.c,%,$(wildcard tests/releases/*/program.c))
+API_OBJECTS = $(addprefix $(BUILD)/unit/release_,api.o internals.o declarations.o)
+RELEASE_OBJECTS = $(API_OBJECTS) $(BUILD)/unit/test_releases.o
+RELEASE_OBJECTS += $(RELEASES:%=$(BUILD)/unit/program_%.o) $(RELEASES:%=$(BUILD)/unit/files_%.o)
 
 .PHONY: all run test test-sanitize test-interop test-models test-portable bench lint format clean
 .PHONY: coverage fuzz test-fuzz with-openmpi with-mpich always docs
-.PHONY: install uninstall dist test-package
+.PHONY: install uninstall dist test-package freeze
 .DELETE_ON_ERROR:
 
 all: trainkit.h $(EXAMPLES)
@@ -115,7 +120,39 @@ $(ARGUMENT_OBJECTS): trainkit.h tests/faults/arguments.h $(wildcard tests/unit/*
 	@mkdir -p $(@D)
 	$(CC) -std=c11 $(WARNINGS) $(CFLAGS) -O0 -DTRAINKIT_DISTRIBUTED -I. -c $(filter %.c,$^) -o $@
 
-$(BUILD)/unit_tests: $(BUILD)/trainkit.o $(TEST_OBJECTS) $(ARGUMENT_OBJECTS)
+$(BUILD)/declarations.c: tests/releases/declarations.sh $(PARTS)
+	@mkdir -p $(@D)
+	sh $< > $@
+
+$(BUILD)/unit/release_api.o: tests/releases/api.c
+$(BUILD)/unit/release_declarations.o: $(BUILD)/declarations.c
+$(BUILD)/unit/release_internals.o: tests/releases/internals.c
+$(BUILD)/unit/release_internals.o: QUICKLY = -Og -g0 -fno-sanitize=all
+$(BUILD)/unit/test_releases.o: tests/releases/test_releases.c tests/unit/check.h
+$(API_OBJECTS) $(BUILD)/unit/test_releases.o: trainkit.h tests/releases/api.h
+	@mkdir -p $(@D)
+	$(CC) -std=c11 $(WARNINGS) $(CFLAGS) $(QUICKLY) -I. -c $(filter %.c,$^) -o $@
+
+# Each release's two programs become functions of the unit tests, such as program_1_0_0.
+AS_FUNCTION = -std=c11 $(WARNINGS) $(CFLAGS) -O0 -DTK__IMPLEMENTED -Dmain=$(subst .,_,$(basename $(@F)))
+$(BUILD)/unit/program_%.o: tests/releases/%/program.c trainkit.h
+	@mkdir -p $(@D)
+	$(CC) $(AS_FUNCTION) -I. -c $< -o $@
+
+$(BUILD)/unit/files_%.o: tests/releases/%/files.c trainkit.h
+	@mkdir -p $(@D)
+	$(CC) $(AS_FUNCTION) -I. -c $< -o $@
+
+$(BUILD)/print_api: tests/releases/print_api.c $(API_OBJECTS) $(BUILD)/trainkit.o
+	$(CC) -std=c11 $(WARNINGS) $(CFLAGS) -I. $^ -o $@ $(LIBS)
+
+$(BUILD)/release_files: tests/releases/$(VERSION)/files.c $(BUILD)/trainkit.o
+	$(CC) -std=c11 $(WARNINGS) $(CFLAGS) -DTK__IMPLEMENTED -I. $^ -o $@ $(LIBS)
+
+freeze: $(BUILD)/print_api $(BUILD)/release_files
+	sh tests/releases/freeze.sh $(BUILD) $(VERSION)
+
+$(BUILD)/unit_tests: $(BUILD)/trainkit.o $(TEST_OBJECTS) $(ARGUMENT_OBJECTS) $(RELEASE_OBJECTS)
 	$(CC) $(CFLAGS) $^ -o $@ $(LIBS)
 
 # ONLY=word runs the tests whose names hold that word, and ONLY=-word the others. RUN is an emulator,
