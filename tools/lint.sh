@@ -74,7 +74,7 @@ shared=-DTK__IMPLEMENTED # the implementation has been checked just above
 find examples tests -name '*.c' ! -name internals.c ! -name architectures.c ! -name no_pool.c ! -name own_printf.c \
     ! -name board.c ! -name checksums.c |
     xargs -P 2 -I FILE $tidy --header-filter='(examples|tests)/' FILE -- -std=c11 -pthread -isystem . $mpi $shared
-$tidy tests/unit/internals.c tests/unit/architectures.c tests/faults/no_pool.c tests/fuzz/checksums.c -- -std=c11 -pthread -isystem . $mpi
+$tidy tests/unit/internals.c tests/releases/internals.c tests/unit/architectures.c tests/faults/no_pool.c tests/fuzz/checksums.c -- -std=c11 -pthread -isystem . $mpi
 $tidy tests/portable/own_printf.c -- -std=c11 -Isrc
 $tidy examples/*.cpp -- -std=c++17 -isystem . $shared
 
