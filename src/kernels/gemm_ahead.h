@@ -15,7 +15,7 @@
 TK__PRIVATE bool tk__gemm_fetches_ahead(const tk__gemm_plan *plan) {
     const tk__gemm *gemm = &plan->gemm;
     int64_t floats = (plan->rows + gemm->columns) * plan->depth + plan->rows * gemm->columns;
-    return plan->tk->isa == TK_ISA_AVX512 && floats >= TK__CACHED_FLOATS &&
+    return TK__MAY_FETCH_AHEAD && plan->tk->isa == TK_ISA_AVX512 && floats >= TK__CACHED_FLOATS &&
            tk__min(plan->block_depth, gemm->columns) >= TK__RUN_FLOATS &&
            tk__is_line(&gemm->a_rows) && tk__is_line(&gemm->a_depth) && tk__is_line(&gemm->c_rows);
 }

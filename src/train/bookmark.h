@@ -54,21 +54,25 @@ TK__PRIVATE void tk__persist_results(tk_archive *archive, tk__result_table *tabl
     tk__bytes_free(tk, &names);
 }
 
-TK__PRIVATE tk__bookmark tk__bookmark_of(const tk_trainer *trainer) {
+TK__PRIVATE int64_t tk__training_set_size(const tk_trainer *trainer) {
+    return trainer->train_loader ? trainer->train_loader->recipe.desc.dataset->size : 0;
+}
+
+// It fills a zeroed bookmark in place, since a copy would be a fifth of a small chip's stack.
+TK__PRIVATE void tk__fill_bookmark(tk__bookmark *bookmark, const tk_trainer *trainer) {
     const tk_loader *loader = trainer->train_loader;
-    tk__bookmark bookmark = {trainer->state.time,
-                             tk__time_text(trainer->duration),
-                             tk__atomic_load(&trainer->stops),
-                             trainer->state.microbatch_size,
-                             trainer->counts_first,
-                             loader ? loader->recipe.desc.dataset->size : 0,
-                             trainer->epoch_tally,
-                             trainer->results,
-                             trainer->passed_over,
-                             {trainer->skipped, {""}}};
+    bookmark->time = trainer->state.time;
+    bookmark->duration = tk__time_text(trainer->duration);
+    bookmark->stops = tk__atomic_load(&trainer->stops);
+    bookmark->microbatch_size = trainer->state.microbatch_size;
+    bookmark->counts_first = trainer->counts_first;
+    bookmark->dataset_size = tk__training_set_size(trainer);
+    bookmark->epoch = trainer->epoch_tally;
+    bookmark->results = trainer->results;
+    bookmark->passed_over = trainer->passed_over;
+    bookmark->skips.count = trainer->skipped;
     for (int i = 0; loader && i < TK_SKIPPED_ERRORS; i++)
-        tk__note_skipped_error(&bookmark.skips, loader->skips.errors[i]);
-    return bookmark;
+        tk__note_skipped_error(&bookmark->skips, loader->skips.errors[i]);
 }
 
 // Only a run that has skipped samples has these entries.
@@ -116,7 +120,7 @@ TK__PRIVATE bool tk__check_bookmark(const tk_archive *archive, const tk_trainer 
     bool is_sound = time->seconds >= 0 && time->seconds < 1e15;
     for (int i = 0; i < TK__COUNT_OF(counts); i++)
         is_sound = is_sound && counts[i] >= 0 && counts[i] < INT64_MAX / 2;
-    int64_t size = tk__bookmark_of(trainer).dataset_size;
+    int64_t size = tk__training_set_size(trainer);
     return (is_sound || tk__bad_input(archive->tk, archive->input, "is damaged: %s",
                                       "its time is out of range")) &&
            tk__check(archive->tk,

@@ -147,7 +147,8 @@ TK__PRIVATE void tk__persist_callbacks(tk_archive *archive, const tk_trainer *tr
 // Fills an archive that has only its context and `ignored`.
 TK__PRIVATE void tk__collect_checkpoint(tk_archive *archive, tk_trainer *trainer,
                                         bool weights_only) {
-    tk__bookmark bookmark = tk__bookmark_of(trainer);
+    tk__bookmark bookmark = TK__ZERO;
+    tk__fill_bookmark(&bookmark, trainer);
     archive->prefix = tk__format("model.");
     tk__archive_weights(archive, trainer->state.model, NULL, true);
     if (weights_only)
@@ -163,7 +164,8 @@ TK__PRIVATE void tk__restore_trainer(tk_archive *archive, tk_trainer *trainer) {
     tk__persist_optimizers(archive, &trainer->state);
     tk__persist_counters(archive, trainer);
     archive->defers = false;
-    tk__bookmark bookmark = tk__bookmark_of(trainer);
+    tk__bookmark bookmark = TK__ZERO;
+    tk__fill_bookmark(&bookmark, trainer);
     memset(&bookmark.results, 0, sizeof bookmark.results);
     tk__persist_bookmark(archive, &bookmark);
     if (!tk_failed(archive->tk) && tk__check_bookmark(archive, trainer, &bookmark))

@@ -27,7 +27,7 @@ static const tk_field tk__checkpoint_saver_fields[] = {
 
 // A config gives these members of the nested descs side by side.
 #define TK__LOAD_FIELD(name, member, type, help)                                                   \
-    TK_NAMED_FIELD(name, tk_checkpoint_loader_desc, load.member, type, help)
+    TK__FIELD(name, tk_checkpoint_loader_desc, load.member, TK_FIELD_##type, help, NULL, NULL, 0, 0)
 
 static const tk_field tk__checkpoint_loader_fields[] = {
     TK__LOAD_FIELD("path", source.path, TEXT, "the checkpoint"),

@@ -7,7 +7,7 @@
 // Credentials have no fields, since configs are printed, logged and shared.
 #define TK__DESC tk_remote_uploader_desc
 #define TK__BUCKET_FIELD(member, type, help)                                                       \
-    TK_NAMED_FIELD(#member, TK__DESC, bucket.member, type, help)
+    TK__FIELD(#member, TK__DESC, bucket.member, TK_FIELD_##type, help, NULL, NULL, 0, 0)
 
 static const tk_field tk__remote_uploader_fields[] = {
     TK_FIELD(TK__DESC, bucket_uri, TEXT, "s3://bucket/prefix or file://folder"),

@@ -8,7 +8,8 @@
 // A config gives the options of generation beside the prompts, not in a group of their own.
 // clang-format off
 #define TK__GENERATE_FIELD(member, type, help) \
-    TK_NAMED_FIELD(#member, tk_generate_callback_desc, options.member, type, help)
+    TK__FIELD(#member, tk_generate_callback_desc, options.member, TK_FIELD_##type, help, NULL, \
+              NULL, 0, 0)
 // clang-format on
 
 static const tk_field tk__generate_callback_fields[] = {

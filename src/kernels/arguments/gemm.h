@@ -8,6 +8,13 @@
 #define TK__LINE_FLOATS (TK__CACHE_LINE / 4)
 #define TK__RUN_FLOATS 64 // what a tile fetches ahead at a time
 
+// Fetching ahead takes another copy of the tile, which a build for size does without.
+#ifdef __OPTIMIZE_SIZE__
+#define TK__MAY_FETCH_AHEAD 0
+#else
+#define TK__MAY_FETCH_AHEAD 1
+#endif
+
 // A strip of C, TK__TILE_ROWS high at most: C[r][j] (+)= sum over k of A[r][k] * B[k][j].
 typedef struct tk__panel {
     const float *a[TK__TILE_ROWS]; // surplus rows repeat a real one

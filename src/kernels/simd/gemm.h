@@ -106,7 +106,7 @@ TK__INLINE void tk__isa(gemm_tile)(const tk__panel *panel, const float *b, int64
 TK__INLINE void tk__isa(gemm_tiles)(const tk__panel *panel, int rows) {
     const float *b = panel->b;
     int64_t column = 0;
-#if TK__TILE_VECTORS == 4
+#if TK__TILE_VECTORS == 4 && TK__MAY_FETCH_AHEAD
     // The whole tiles share the fetches.
     bool fetches_ahead = rows == TK__TILE_ROWS && panel->ahead_count > 0;
     int64_t tiles = fetches_ahead ? panel->columns / tk__isa(tile_columns) : 0;

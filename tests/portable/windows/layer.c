@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/cpu.h"
+#include "base/isa.h"
 #include "base/process.h"
 #include "kernels/vector/avx2.h"
 
