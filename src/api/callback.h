@@ -153,7 +153,8 @@ TK_API bool tk_archive_integers(tk_archive *archive, const char *name, int64_t *
 /// The same for a tensor from tk_keep, or none. Loading drops it, and keeps a new one.
 TK_API bool tk_archive_tensor(tk_archive *archive, const char *name, tk_tensor *x);
 
-/// The same for all weights of a module other than the trainer's model.
+/// The same for all weights of a module other than the trainer's model. No other name may be this
+/// one, or start with it and a dot.
 TK_API bool tk_archive_weights(tk_archive *archive, const char *name, tk_module *module);
 
 /// The same for the rate and the state of an optimizer that is not a trainer's. Its parameters go

@@ -12,6 +12,13 @@ typedef struct tk__change {
     size_t size;
 } tk__change;
 
+// The entries of one module's weights. Loading takes all under their prefix for weights.
+typedef struct tk__module_entries {
+    tk__text prefix;
+    int64_t first;
+    int64_t end;
+} tk__module_entries;
+
 struct tk_archive {
     tk_context *tk;
     tk__text prefix;
@@ -23,6 +30,8 @@ struct tk_archive {
     int64_t count;
     const struct tk__group *stages; // of a pipeline; see train/ranks/entries.h
     int64_t away_count;             // so many entries at the end are other stages'
+    tk__module_entries *modules;    // of the `persist` function that is running
+    int module_count;
 
     // Loading.
     const tk__input *input;
@@ -311,13 +320,27 @@ TK__PRIVATE bool tk__archive_weights(tk_archive *archive, const tk_module *modul
     return !tk_failed(tk) && (!archive->file || part.count > 0);
 }
 
+// Notes that the entries from `first` on are the weights under the archive's prefix.
+TK__PRIVATE void tk__note_module_entries(tk_archive *archive, int64_t first) {
+    tk__module_entries noted = {archive->prefix, first, archive->count};
+    tk__module_entries *modules = (tk__module_entries *)tk__grow(
+        archive->tk, archive->modules, archive->module_count, sizeof noted);
+    if (!modules)
+        return;
+    archive->modules = modules;
+    modules[archive->module_count++] = noted;
+}
+
 TK_API bool tk_archive_weights(tk_archive *archive, const char *name, tk_module *module) {
     if (!tk__enter_archive(archive, __func__, name, module, 1) ||
         !tk__check_object(archive->tk, module, "the module"))
         return false;
     tk__text outer = archive->prefix;
     tk__append(&archive->prefix, "%s.", name);
+    int64_t first = archive->count;
     bool is_there = tk__archive_weights(archive, module, archive->ignored, false);
+    if (is_there && !archive->file)
+        tk__note_module_entries(archive, first);
     archive->prefix = outer;
-    return is_there;
+    return is_there && !tk_failed(archive->tk);
 }

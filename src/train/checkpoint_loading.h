@@ -5,6 +5,7 @@
 #include "train/checkpoint.h"
 
 #define TK__CHECKED_AT_ONCE 16384
+#define TK__OWN_PREFIX "own." // of what tk_save_archive is given
 
 // Whether the file's first `size` bytes are followed by their CRC.
 TK__PRIVATE bool tk__matches_checksum(tk_context *tk, const tk__safetensors *file, size_t size) {
@@ -44,6 +45,14 @@ TK__PRIVATE bool tk__is_checkpoint(tk_context *tk, const tk__input *input,
     return version >= 1 || tk__bad_input(tk, input, "is damaged: %s", "it has no format version");
 }
 
+TK__PRIVATE bool tk__has_own_entries(const tk__safetensors *file) {
+    for (size_t i = 0; i < file->count; i++) {
+        if (tk__starts_with(file->tensors[i].name, TK__OWN_PREFIX))
+            return true;
+    }
+    return false;
+}
+
 // Whether the saved rates are the work of a schedule that does not come back. They may be zero.
 TK__PRIVATE bool tk__loses_schedule(const tk_archive *archive, const tk_trainer *trainer) {
     const char *entry = "callback.Schedule.0.base_rate.0";
@@ -72,6 +81,9 @@ TK__PRIVATE void tk__restore_checkpoint(tk_archive *archive, tk_trainer *trainer
                                         const tk_checkpoint_desc *desc) {
     tk_context *tk = archive->tk;
     bool is_checkpoint = tk__is_checkpoint(tk, archive->input, archive->file);
+    if (is_checkpoint && tk__has_own_entries(archive->file))
+        tk__raise(tk, TK_ERR_ARGUMENT, "\"%s\" is no trainer's: load it with tk_load_archive",
+                  archive->input->name);
     if (!desc->weights_only && !tk__find_stored(archive->file, "time.batch"))
         tk__raise(tk, TK_ERR_ARGUMENT, "\"%s\" holds only weights: load it with weights_only",
                   archive->input->name);

@@ -84,7 +84,7 @@ TK__PRIVATE bool tk__enter_own_archive(tk_context *tk, const char *call,
 TK__PRIVATE void tk__persist_own(tk_archive *archive, const tk_archive_desc *desc) {
     tk_context *tk = archive->tk;
     const char *call = tk->call;
-    archive->prefix = tk__format("own.");
+    archive->prefix = tk__format(TK__OWN_PREFIX);
     tk__run_persist(archive, desc->persist, desc->user);
     if (tk__enter(tk, call))
         tk__persist_random(archive);
@@ -104,18 +104,13 @@ TK_API size_t tk_save_archive_to_memory(tk_context *tk, void *buffer, size_t cap
                                         const tk_archive_desc *desc) {
     if (!tk__enter_own_archive(tk, __func__, desc))
         return 0;
-    tk__output output = TK__ZERO;
-    output.buffer = (uint8_t *)buffer;
-    output.capacity = capacity;
+    tk__output output = tk__memory_output(buffer, capacity);
     tk_archive archive = TK__ZERO;
     archive.tk = tk;
     tk__persist_own(&archive, desc);
     tk__write_checkpoint(tk, &archive, 0, &output);
     tk__free_archive(&archive);
-    if (buffer && output.size > capacity)
-        tk__raise(tk, TK_ERR_ARGUMENT, "the archive takes %zu bytes, but the buffer has %zu",
-                  output.size, capacity);
-    return tk_failed(tk) ? 0 : output.size;
+    return tk__finish_memory_output(tk, &output, "the archive");
 }
 
 TK__PRIVATE bool tk__check_own_archive(tk_context *tk, const tk__input *input,

@@ -117,18 +117,33 @@ TK__PRIVATE bool tk__persists_here(const tk_archive *archive, const tk_callback 
            !(is_of_files && callback->trainer->team.stage > 0);
 }
 
-// Refuses a name that `persist` saves twice, since that file could never be loaded.
+// Checks that entry `index` can be told from the others from `first` on.
+TK__PRIVATE void tk__check_entry_name(const tk_archive *archive, int64_t first, int64_t index) {
+    const char *name = archive->entries[index].name;
+    for (int64_t other = first; other < archive->count; other++) {
+        if (other != index && strcmp(name, archive->entries[other].name) == 0)
+            tk__raise(archive->tk, TK_ERR_ARGUMENT, "\"%s\" is archived twice", name);
+    }
+    for (int i = 0; i < archive->module_count; i++) {
+        const tk__module_entries *module = &archive->modules[i];
+        bool is_weight = index >= module->first && index < module->end;
+        if (!is_weight && tk__starts_with(name, module->prefix.text))
+            tk__raise(archive->tk, TK_ERR_ARGUMENT,
+                      "\"%s\" is archived among the weights \"%s*\": give it another name", name,
+                      module->prefix.text);
+    }
+}
+
+// Refuses names that clash while `persist` saves them, since that file could never be loaded.
 TK__PRIVATE void tk__run_persist(tk_archive *archive, void (*persist)(tk_archive *, void *),
                                  void *user) {
     int64_t first = archive->count;
     persist(archive, user);
-    for (int64_t i = first; i < archive->count; i++) {
-        const char *name = archive->entries[i].name;
-        for (int64_t earlier = first; earlier < i; earlier++) {
-            if (strcmp(name, archive->entries[earlier].name) == 0)
-                tk__raise(archive->tk, TK_ERR_ARGUMENT, "\"%s\" is archived twice", name);
-        }
-    }
+    for (int64_t i = first; i < archive->count; i++)
+        tk__check_entry_name(archive, first, i);
+    tk__free(archive->tk, archive->modules);
+    archive->modules = NULL;
+    archive->module_count = 0;
 }
 
 // Callbacks of one name are told apart by their order.

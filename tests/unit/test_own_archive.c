@@ -148,6 +148,51 @@ TEST(an_own_archive_names_what_does_not_fit) {
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "load it with tk_load_checkpoint");
 }
 
+TEST(a_trainer_refuses_an_own_archive) {
+    loop self = new_loop(tk);
+    const char *path = scratch_path("state");
+    tk_save_archive(tk, path, &(tk_archive_desc){persist, &self});
+    tk_trainer *trainer = tk_trainer_create(tk, &(tk_trainer_desc){.model = self.model});
+    for (int is_lax = 0; is_lax < 2; is_lax++) {
+        tk_checkpoint_desc load = {TK_FILE(path), .weights_only = is_lax, .partial = is_lax};
+        tk_load_checkpoint(trainer, &load);
+        CHECK_ERROR(tk, TK_ERR_ARGUMENT, "load it with tk_load_archive");
+    }
+}
+
+typedef struct naming {
+    loop *parts;
+    const char *optimizer;
+    bool weights_come_first;
+} naming;
+
+static void persist_by_names(tk_archive *archive, void *user) {
+    const naming *self = user;
+    if (self->weights_come_first)
+        tk_archive_weights(archive, "actor", self->parts->model);
+    tk_archive_optimizer(archive, self->optimizer, self->parts->optimizer, self->parts->model);
+    if (!self->weights_come_first)
+        tk_archive_weights(archive, "actor", self->parts->model);
+}
+
+TEST(an_own_archive_keeps_other_names_out_of_the_weights) {
+    loop self = new_loop(tk);
+    const char *path = scratch_path("state");
+    for (int first = 0; first < 2; first++) {
+        naming names = {&self, "actor", first};
+        tk_archive_desc desc = {persist_by_names, &names};
+        tk_save_archive(tk, path, &desc);
+        CHECK_ERROR(tk, TK_ERR_ARGUMENT, "\"own.actor.type\" is archived among the weights");
+        names.optimizer = "actor.adam";
+        tk_save_archive(tk, path, &desc);
+        CHECK_ERROR(tk, TK_ERR_ARGUMENT, "among the weights \"own.actor.*\"");
+        names.optimizer = "actor_adam";
+        tk_save_archive(tk, path, &desc);
+        tk_load_archive(tk, TK_FILE(path), &desc);
+        CHECK_THAT(!tk_failed(tk), "%s", tk_error(tk));
+    }
+}
+
 TEST(a_callback_cannot_archive_a_name_twice) {
     loop self = new_loop(tk);
     tk_trainer *trainer = tk_trainer_create(tk, &(tk_trainer_desc){.model = self.model});
