@@ -145,7 +145,7 @@ TK_API size_t tk_save_weights_to_memory(tk_module *module, void *buffer, size_t 
 typedef struct tk_weights_desc {
     bool partial; ///< lets weights be missing from the file or from the module, but not all
     /// Weights to leave as they are, whatever the file has: patterns as in tk_set_frozen, between
-    /// commas, such as "head,blocks.*.norm".
+    /// commas, such as "head,blocks.*.norm". A tied weight is left only if all its names match.
     const char *ignore_keys;
 } tk_weights_desc;
 

@@ -92,6 +92,23 @@ TEST(safetensors_ignore_keys_keep_a_new_head) {
     }
 }
 
+static tk_module *tied_layers(tk_context *tk) {
+    tk_module *model = tk_mlp(tk, &(tk_mlp_desc){.inputs = 2, .hidden = {2}, .outputs = 2});
+    tk_tie_weights(model, "2.weight", "0.weight");
+    return model;
+}
+
+TEST(safetensors_ignore_keys_need_all_names_of_a_tied_weight) {
+    tk_module *trained = tied_layers(tk);
+    tk_module *model = tied_layers(tk);
+    contents file = saved(trained);
+    tk_source source = TK_MEMORY(file.bytes, file.size);
+    tk_load_weights(model, source, &(tk_weights_desc){.ignore_keys = "0.weight,2.weight"});
+    CHECK(!same_bits(tk, tk_weight(model, "2.weight"), tk_weight(trained, "2.weight")));
+    tk_load_weights(model, source, &(tk_weights_desc){.ignore_keys = "2.weight"});
+    CHECK(same_bits(tk, tk_weight(model, "2.weight"), tk_weight(trained, "2.weight")));
+}
+
 TEST(safetensors_partial_load_takes_what_both_have) {
     tk_module *deep = tk_mlp(tk, &(tk_mlp_desc){.inputs = 4, .hidden = {3}, .outputs = 2});
     const tk_weights_desc partial = {.partial = true};
