@@ -63,6 +63,8 @@ static void learn_images(tk_context *tk, const char *duration) {
     tk_trainer *trainer = tk_trainer_create(
         tk, &(tk_trainer_desc){.model = model,
                                .train = {.dataset = images, .batch_size = 2, .workers = 1},
+                               .metrics = {tk_roc_auc(tk)},
+                               .train_metrics = true,
                                .duration = duration,
                                .run_name = "out"});
     add_saver(tk, trainer, true);
@@ -110,6 +112,42 @@ static void learn_text(tk_context *tk, const char *duration) {
     tk_save_tokens(tk, "out/tokens.bin", &text);
 }
 
+typedef struct own_loop {
+    tk_module *model;
+    tk_optimizer *optimizer;
+    tk_ring *ring;
+} own_loop;
+
+static void persist_own_loop(tk_archive *archive, void *user) {
+    own_loop *self = user;
+    tk_archive_weights(archive, "model", self->model);
+    tk_archive_optimizer(archive, "optimizer", self->optimizer, self->model);
+    tk_archive_ring(archive, "ring", self->ring);
+}
+
+// One step, after loading a part of another model and then the archive `from`, if there is one.
+static void learn_without_trainer(tk_context *tk, const char *from, const char *to) {
+    tk_ring_desc steps = {.capacity = 2, .fields = {{.name = "input", .shape = TK_SHAPE(2)}}};
+    own_loop self = {.model = tk_mlp(tk, &(tk_mlp_desc){.inputs = 2, .outputs = 2})};
+    self.optimizer = tk_adam(tk, NULL);
+    self.ring = tk_ring_create(tk, &steps);
+    tk_optimize(self.optimizer, self.model, NULL);
+    tk_archive_desc desc = {persist_own_loop, &self};
+    tk_load_weights(self.model, TK_FILE("in/deeper.safetensors"),
+                    &(tk_weights_desc){.partial = true, .ignore_keys = "0.bias"});
+    if (from)
+        tk_load_archive(tk, TK_FILE(from), &desc);
+    tk_batch batch;
+    tk_ring_add(self.ring, (const void *[]){(float[]){(float)tk_random(tk), 3}}, 1);
+    tk_ring_sample(self.ring, 2, 0, &batch);
+    tk_tensor x = tk_get(tk, &batch, "input");
+    tk_tensor whole = tk_cast(tk, tk_cast(tk, x, TK_DTYPE_I32), TK_DTYPE_F32);
+    tk_tensor smaller = tk_minimum(tk, tk_forward(self.model, x), whole);
+    tk_backward(tk, tk_sum(tk, tk_abs(tk, smaller), NULL));
+    tk_step(self.optimizer);
+    tk_save_archive(tk, to, &desc);
+}
+
 static void prepare_text(tk_context *tk) {
     write_text("in/text.txt", "abc cab bca abc");
     tk_pretrained_desc desc = {.head = TK_HEAD_CAUSAL_LM,
@@ -119,10 +157,13 @@ static void prepare_text(tk_context *tk) {
     tk_save_model(tk_from_pretrained(tk, "gpt2", &desc).model, "in/gpt");
     tk_save_tokenizer(tk, tk_ctc_tokenizer(tk, (const char *[]){"abc ", NULL}), "in/gpt");
     learn_text(tk, "1ep");
+    tk_save_weights(tk_mlp(tk, &(tk_mlp_desc){2, {2}, .outputs = 2}), "in/deeper.safetensors");
+    learn_without_trainer(tk, NULL, "in/loop.safetensors");
 }
 
 static void finish_text(tk_context *tk) {
     learn_text(tk, "2ep");
+    learn_without_trainer(tk, "in/loop.safetensors", "out/loop.safetensors");
 }
 
 const whole_run whole_runs[] = {{"table", prepare_table, finish_table, false},

@@ -28,6 +28,11 @@ static void use_safetensors(tk_context *tk, input in) {
     tk_load_weights(model, TK_MEMORY(in.data, in.size), NULL);
     if (accepted(tk))
         run_model(tk, model, tk_full(tk, TK_SHAPE(1, 2), 1));
+    model = tk_mlp(tk, &(tk_mlp_desc){2, {2, 2}, 2});
+    tk_load_weights(model, source_of(in),
+                    &(tk_weights_desc){.partial = true, .ignore_keys = "0.bias"});
+    if (settle(tk))
+        run_model(tk, model, tk_full(tk, TK_SHAPE(1, 2), 1));
     mkdir("model", 0700);
     write_file("model/config.json", config, strlen(config));
     write_file("model/model.safetensors", in.data, in.size);

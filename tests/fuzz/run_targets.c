@@ -117,6 +117,8 @@ static tk_trainer *stateful_trainer(tk_context *tk) {
          "{\"type\": \"EarlyStopper\", \"monitor\": \"eval/loss\", \"patience\": \"9ep\"}"},
         {"callback", "{\"type\": \"LoadBestModel\"}"},
         {"callback", "{\"type\": \"SpeedMonitor\"}"},
+        {"callback", "{\"type\": \"RuntimeEstimator\"}"},
+        {"logger", "{\"type\": \"InMemoryLogger\"}"},
         {"callback",
          "{\"type\": \"CheckpointSaver\", \"keep\": 1, \"top_k\": 1, \"overwrite\": true}"},
         {"logger", "{\"type\": \"CSVLogger\", \"overwrite\": true}"},
@@ -126,10 +128,62 @@ static tk_trainer *stateful_trainer(tk_context *tk) {
     tk_trainer_desc desc = tiny_run(tk);
     desc.optimizer = tk_adamw(tk, NULL);
     desc.train_metrics = true;
+    desc.metrics[0] = tk_roc_auc(tk);
     tk_trainer *trainer = tk_trainer_create(tk, &desc);
     for (int i = 0; i < COUNT_OF(parts); i++)
         tk_add_callback(trainer, tk_build(registry, parts[i][0], parts[i][1], NULL));
     return trainer;
+}
+
+// A program without a trainer, with one of each thing that an archive takes.
+typedef struct own_loop {
+    tk_module *model;
+    tk_optimizer *optimizer;
+    tk_ring *ring;
+    tk_tensor last_loss;
+    int64_t step;
+} own_loop;
+
+static own_loop new_own_loop(tk_context *tk) {
+    tk_ring_desc steps = {.capacity = 2,
+                          .fields = {{.name = "input", .shape = TK_SHAPE(2)},
+                                     {.name = "target", .dtype = TK_DTYPE_U8}}};
+    own_loop self = {.model = tk_mlp(tk, &(tk_mlp_desc){.inputs = 2, .outputs = 2})};
+    self.optimizer = tk_adam(tk, NULL);
+    self.ring = tk_ring_create(tk, &steps);
+    tk_optimize(self.optimizer, self.model, NULL);
+    return self;
+}
+
+static void persist_own_loop(tk_archive *archive, void *user) {
+    own_loop *self = user;
+    tk_archive_weights(archive, "model", self->model);
+    tk_archive_optimizer(archive, "optimizer", self->optimizer, self->model);
+    tk_archive_ring(archive, "ring", self->ring);
+    tk_archive_tensor(archive, "last_loss", &self->last_loss);
+    tk_archive_integers(archive, "step", &self->step, 1);
+}
+
+static void step_own_loop(tk_context *tk, own_loop *self) {
+    tk_batch batch;
+    tk_ring_add(self->ring, (const void *[]){(float[]){1, 2}, (uint8_t[]){1}}, 1);
+    tk_ring_sample(self->ring, 2, 0, &batch);
+    tk_tensor logits = tk_forward(self->model, tk_get(tk, &batch, "input"));
+    tk_tensor loss = tk_cross_entropy(tk, logits, tk_get(tk, &batch, "target"), NULL);
+    tk_zero_grad(self->optimizer);
+    tk_backward(tk, loss);
+    tk_step(self->optimizer);
+    tk_drop(tk, self->last_loss);
+    self->last_loss = tk_keep(tk, loss);
+}
+
+// The loop goes on after a refusal too, since some parts may have loaded.
+static void use_own_archive(tk_context *tk, input in) {
+    own_loop loop = new_own_loop(tk);
+    tk_load_archive(tk, source_of(in), &(tk_archive_desc){persist_own_loop, &loop});
+    accepted(tk);
+    step_own_loop(tk, &loop);
+    settle(tk);
 }
 
 static void use_checkpoint(tk_context *tk, input in) {
@@ -138,6 +192,8 @@ static void use_checkpoint(tk_context *tk, input in) {
     tk_load_checkpoint(trainer, &(tk_checkpoint_desc){source_of(in)});
     if (accepted(tk))
         fit_briefly(tk, trainer);
+    else
+        use_own_archive(tk, in);
 }
 
 static void add_checkpoint_seeds(tk_context *tk) {
@@ -146,6 +202,12 @@ static void add_checkpoint_seeds(tk_context *tk) {
     do
         add_seed(file, tk_save_checkpoint_to_memory(trainer, file, sizeof file));
     while (tk_advance(trainer));
+    own_loop loop = new_own_loop(tk);
+    tk_archive_desc desc = {persist_own_loop, &loop};
+    for (; loop.step < 4; loop.step++) {
+        add_seed(file, tk_save_archive_to_memory(tk, file, sizeof file, &desc));
+        step_own_loop(tk, &loop);
+    }
 }
 
 // Each line is the time of one option.
