@@ -12,7 +12,7 @@ sources_of() {
     csv) echo formats/csv*.h formats/cell.h formats/literal.h data/table_types.h ;;
     zip | npy) echo formats/npy.h formats/literal.h ;;
     safetensors) echo formats/safetensors.h formats/dtype.h config/pretrained/weight_names.h ;;
-    checkpoint) echo formats/dtype.h train/checkpoint.h train/persist.h ;;
+    checkpoint) echo formats/dtype.h train/checkpoint*.h train/persist.h train/bookmark.h ;;
     tokenizer) echo data/tokenizers/*.h config/pretrained/token*.h ;;
     config) echo models/families/*.h models/generation/settings.h config/pretrained/*config.h \
         config/pretrained/families.h config/pretrained/adapters*.h \
