@@ -15,6 +15,19 @@ for layer in api base formats kernels tensor nn data models train callbacks conf
     fi
 done
 
+# Every part sees the public declarations, so the includes do not show these calls.
+echo "no part calls a public function that a higher layer defines"
+mkdir -p build
+: > build/higher_functions
+for layer in config callbacks train models data nn tensor kernels formats base; do
+    if grep -rnFwf build/higher_functions "src/$layer" | sed 's|//.*||; s/"[^"]*"//g' |
+        grep -Fwf build/higher_functions; then
+        exit 1
+    fi
+    find "src/$layer" -name '*.h' -exec sed -n 's/^TK_API .*[ *]\(tk_[a-z0-9_]*\)(.*/\1/p' {} + \
+        >> build/higher_functions
+done
+
 echo "only src/base/system/ calls the system for files, folders, variables and sleep"
 calls='f(re|d)?open|fclose|fread|fwrite|fgets|f?getc|feof|ferror|clearerr|setvbuf|fseek|ftell|fileno'
 calls="$calls|rename|remove|unlink|mkdir|rmdir|opendir|[fl]?stat|statvfs|fsync|ftruncate|flock|chmod"
