@@ -1,6 +1,7 @@
 """Holds a tokenizer against the `tokenizers` package, and makes awkward lines to do it on."""
 
 import random
+import unicodedata
 from itertools import accumulate
 
 from binding import ffi, lib
@@ -107,6 +108,17 @@ def check_lines(tk, ours, theirs, lines):
         check_decoding(tk, ours, theirs, expected["ids"])
 
 
+def damaged(line, rng):
+    """A tenth of the bytes are changed. It draws again if that spells a recent combining mark,
+    since the tables of `tokenizers` lack some of those: see docs/tokenizers.md."""
+    while True:
+        data = bytes(rng.randrange(1, 256) if rng.random() < 0.1 else b for b in line.encode())
+        new = set(data.decode(errors="replace")) - set(line)
+        marks = [c for c in new if unicodedata.category(c) == "Mn"]
+        if all(unicodedata.ucd_3_2_0.category(c) == "Mn" for c in marks):
+            return data
+
+
 def check_odd_input(tk, ours, theirs, lines):
     """Words that are already split, bad UTF-8, and ids at random."""
     rng = random.Random(0)
@@ -116,7 +128,7 @@ def check_odd_input(tk, ours, theirs, lines):
         words = line.split(" ")
         expected = their_row(theirs.encode(words, is_pretokenized=True), words)
         check_rows(our_rows(tk, ours, words), [expected], words)
-        data = bytes(rng.randrange(1, 256) if rng.random() < 0.1 else b for b in line.encode())
+        data = damaged(line, rng)
         expected = theirs.encode(data.decode(errors="replace")).ids
         assert our_rows(tk, ours, data)[0]["ids"] == expected, data
         ids = [rng.randrange(theirs.get_vocab_size() + 2) for _ in range(8)]
