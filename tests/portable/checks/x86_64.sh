@@ -17,5 +17,10 @@ without_avx() {
         exchange cc "$emulator"
 }
 
-check avx512 "clang /usr/include/simde" emulated_avx512
+# The emulation takes minutes, and stands in for what `make test` runs where the CPU has AVX-512.
+if is_full || ! grep -qsw avx512vl /proc/cpuinfo; then
+    check avx512 "clang /usr/include/simde" emulated_avx512
+elif [ -z "$ONLY" ]; then
+    report avx512 "skipped (make test runs this CPU's own AVX-512; FULL=1 emulates it too)"
+fi
 check no-avx qemu-x86_64 without_avx
